@@ -1,0 +1,1 @@
+"""Options, tables, JSON and HTML. The only place that prints."""

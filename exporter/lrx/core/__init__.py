@@ -1,0 +1,1 @@
+"""What every layer shares: errors, safe writes, progress, the preprocessing record."""

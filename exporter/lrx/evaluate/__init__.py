@@ -1,0 +1,1 @@
+"""Running models over data and scoring what comes out."""

@@ -1,0 +1,1 @@
+"""Factorisation, calibration and rank allocation."""

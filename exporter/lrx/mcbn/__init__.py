@@ -1,0 +1,1 @@
+"""Monte Carlo batch normalization: recording, draws and sampling."""

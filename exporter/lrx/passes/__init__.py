@@ -1,0 +1,1 @@
+"""Graph in, graph out. Factors and draws arrive as arrays."""

@@ -1,0 +1,1 @@
+"""Checkpoint to module to ONNX. The only importer of torch."""

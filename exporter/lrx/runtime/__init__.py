@@ -1,0 +1,1 @@
+"""Sessions, devices and buffers. The only importer of onnxruntime."""
