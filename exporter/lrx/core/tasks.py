@@ -1,0 +1,25 @@
+"""What a model's output means."""
+
+from enum import StrEnum
+from typing import Self
+
+from lrx.core.errors import LrxError
+
+
+class Choice(StrEnum):
+    """One of a fixed set of words that users type."""
+
+    @classmethod
+    def named(cls, text: str) -> Self:
+        try:
+            return cls(text.lower().replace("-", ""))
+        except ValueError:
+            raise LrxError(f"--{cls.__name__.lower()} {text}: expected one of {', '.join(cls)}.") from None
+
+
+class Task(Choice):
+    CLASSIFICATION = "classification"  # [N, classes], softmax
+    BINARY = "binary"  # [N] or [N, 1], sigmoid
+    MULTILABEL = "multilabel"  # [N, labels], a sigmoid each
+    SEGMENTATION = "segmentation"  # [N, classes, ...], a softmax at each position
+    REGRESSION = "regression"  # [N] or [N, outputs]

@@ -1,0 +1,134 @@
+"""Reading and writing ONNX files, side files included."""
+
+import hashlib
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import TensorProto
+from onnx.external_data_helper import ExternalDataInfo, uses_external_data
+
+from lrx.core.errors import LrxError, first_line
+from lrx.core.files import PathLike, atomic, existing_file
+from lrx.core.tensors import Array
+from lrx.graph.model import LARGE, Model, copied, refer, stored_tensors
+
+SINGLE_FILE_LIMIT = 2**31 - 2**24  # protobuf's limit, less room for its framing
+_ALIGNMENT = 2**16  # lets ONNX Runtime map each tensor, on Windows too
+
+
+def load(path: PathLike) -> Model:
+    """Read a model. Tensors in side files are mapped, not copied."""
+    file = existing_file(path)
+    proto = _parse(file)
+    blobs = {}
+    for tensor in filter(uses_external_data, proto.graph.initializer):
+        if (blob := _mapped(tensor, file)).nbytes >= LARGE:
+            blobs[tensor.name] = blob
+        else:
+            _embed(tensor, blob)
+    for tensor in list(stored_tensors(proto.graph))[len(proto.graph.initializer) :]:
+        if uses_external_data(tensor):
+            _embed(tensor, _mapped(tensor, file))
+    return Model.from_proto(proto, blobs)
+
+
+def side_files(model: Model) -> set[Path]:
+    """The files from which the weights of a loaded model are mapped."""
+    return {Path(blob.filename) for blob in model.blobs.values() if isinstance(blob, np.memmap) and blob.filename}
+
+
+def save(model: Model, path: PathLike, verify: Callable[[Path], object] | None = None) -> None:
+    """Write `model` atomically, once `verify` has accepted the staged file.
+
+    Above 2 GB the weights go to a side file named after its contents. The previous model and its side file therefore
+    stay whole until the one rename that replaces the model.
+    """
+    target = Path(path)
+    previous = {file for file in target.parent.iterdir() if _is_side_file(file, target)}
+    side = _side_file(model, target) if model.nbytes > SINGLE_FILE_LIMIT else None
+    try:
+        with atomic(target) as staged:
+            staged.write_bytes((_spill(model, side) if side else to_proto(model)).SerializeToString())
+            if verify:
+                verify(staged)
+    except BaseException:
+        if side and side not in previous:
+            side.unlink(missing_ok=True)
+        raise
+    in_use = {file.resolve() for file in side_files(model)}
+    for stale in previous - {side}:
+        if stale.resolve() not in in_use:
+            stale.unlink(missing_ok=True)
+
+
+def to_proto(model: Model) -> onnx.ModelProto:
+    """An ordinary ModelProto, with every tensor inside."""
+    proto = copied(model.proto)
+    for tensor in filter(uses_external_data, proto.graph.initializer):
+        _embed(tensor, model.blobs[tensor.name])
+    return proto
+
+
+def _parse(file: Path) -> onnx.ModelProto:
+    way_out = " Run `lrx export` on it first." if file.suffix.lower() in (".pt", ".pth", ".th", ".ckpt") else ""
+    problem = LrxError(f"{file}: is not an ONNX model, or is truncated.{way_out}")
+    if file.stat().st_size >= 2**31:
+        raise problem
+    try:
+        proto = onnx.load(file, format="protobuf", load_external_data=False)
+    except DecodeError as error:
+        raise problem from error
+    if not (proto.graph.output and proto.opset_import):
+        raise problem
+    return proto
+
+
+def _mapped(tensor: TensorProto, file: Path) -> Array:
+    try:
+        info = ExternalDataInfo(tensor)
+    except ValueError as error:
+        raise LrxError(f"{file}: {first_line(error)}") from error
+    side = file.parent / info.location
+    # A link may lead elsewhere only together with the model, as in a Hugging Face cache.
+    if not any(side.resolve().is_relative_to(home) for home in (file.parent.resolve(), file.resolve().parent)):
+        raise LrxError(f"{file}: takes {tensor.name} from {info.location}, outside its own folder. lrx will not read it.")
+    if not side.is_file():
+        raise LrxError(f"{file}: its weights are in the side file {info.location}, which is missing. Copy it beside it.")
+    try:
+        return np.memmap(side, np.uint8, "r", offset=info.offset or 0, shape=info.length)
+    except ValueError as error:
+        raise LrxError(f"{side}: is truncated: it ends before the weights {tensor.name}.") from error
+
+
+def _embed(tensor: TensorProto, blob: Array) -> None:
+    tensor.ClearField("external_data")
+    tensor.ClearField("data_location")
+    tensor.raw_data = blob.tobytes()
+
+
+def _side_file(model: Model, target: Path) -> Path:
+    digest = hashlib.sha256()
+    for tensor in filter(uses_external_data, model.proto.graph.initializer):
+        digest.update(str(model.blobs[tensor.name].nbytes).encode())
+        digest.update(model.blobs[tensor.name].data)
+    return target.with_name(f"{target.name}.{digest.hexdigest()[:12]}.data")
+
+
+def _is_side_file(file: Path, target: Path) -> bool:
+    return bool(re.fullmatch(re.escape(target.name) + r"\.[0-9a-f]{12}\.data", file.name))
+
+
+def _spill(model: Model, side: Path) -> onnx.ModelProto:
+    """Write the large tensors to `side`, and return the graph that refers to them."""
+    proto = copied(model.proto)
+    with atomic(side) as staged, staged.open("wb") as out:
+        for tensor in filter(uses_external_data, proto.graph.initializer):
+            blob = model.blobs[tensor.name]
+            out.write(bytes(-out.tell() % _ALIGNMENT))
+            refer(tensor, side.name, blob.nbytes, out.tell())
+            out.write(blob.data)
+    return proto
