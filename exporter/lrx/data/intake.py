@@ -1,0 +1,210 @@
+"""Fitting raw data to one input of a model: layout, size, scaling and dtype."""
+
+import threading
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from lrx.core.errors import LrxError
+from lrx.core.preprocessing import Preprocessing
+from lrx.core.progress import note
+from lrx.core.tensors import Array, TensorSpec
+from lrx.data.scaling import require_pixel_scaling, scaled_columns, scaled_pixels
+from lrx.data.threads import on_all_cores
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+CROP_FRACTION = 0.875
+
+
+class Intake:
+    """One input. `example` gives sizes for its free axes; `alone` says that the model has no other input.
+
+    Images that come with masks are not `resizable`.
+    """
+
+    def __init__(
+        self,
+        spec: TensorSpec,
+        preprocessing: Preprocessing,
+        title: str,
+        example: Sequence[int] | None = None,
+        *,
+        alone: bool = True,
+        resizable: bool = True,
+    ) -> None:
+        self.spec, self.preprocessing, self.title = spec, preprocessing, title
+        self._alone, self._resizable = alone, resizable
+        self._integer = spec.dtype.kind in "iub"
+        axes = _row_axes(spec, example)
+        self.is_picture = len(axes) == 3 and (not self._integer or spec.dtype == np.uint8)
+        self.channels_last = self.is_picture and _channels_come_last(axes)
+        channels, height, width = (
+            (None,) * 3 if not self.is_picture else axes[-1:] + axes[:2] if self.channels_last else axes
+        )
+        self._channels = channels
+        self._size = (height, width) if height and width else None
+        self._said: set[str] = set()
+        self._lock = threading.Lock()
+
+    def from_array(self, values: Array, names: Sequence[str]) -> Array:
+        """Rows of an array as a new array for the model. Floats keep their values; raw pixels are preprocessed."""
+        if values.dtype.kind not in "fiub":
+            raise LrxError(f"{self.title}: holds {values.dtype} values, but the model takes {self.spec}. Give numbers.")
+        whole = values.dtype.kind in "iu"
+        if whole and self.is_picture and (self._alone or values.dtype == np.uint8):
+            return self.from_pixels(self._fitted(self._as_pixels(values), names), names)
+        if whole and self._alone and not self._integer:
+            if self.preprocessing.columns is not None and values.ndim == 2:
+                return self.from_table(values, names)
+            if values.dtype == np.uint8:
+                require_pixel_scaling(self.preprocessing, self.title)
+                values = scaled_pixels(self._arranged(values), 1, self.preprocessing, self.spec.dtype)
+        elif self._alone and not self._integer and self.preprocessing.named and self.preprocessing.normalize != "none":
+            self._say(f"{self.title}: floating-point arrays are fed as they are, without the named normalisation.")
+        return self._cast(self._arranged(values), names, copy=True)
+
+    def from_table(self, cells: Array, names: Sequence[str]) -> Array:
+        values = cells if self._integer else scaled_columns(cells, self.preprocessing, self.title)
+        return self._cast(self._arranged(values), names, copy=True)
+
+    def from_pixels(self, pixels: Array, names: Sequence[str]) -> Array:
+        """[N, H, W, C] pixels of the right size as a new array for the model."""
+        values = self._arranged(pixels if self.channels_last else np.moveaxis(pixels, -1, 1))
+        if self._integer:
+            return self._cast(values, names, copy=True)
+        require_pixel_scaling(self.preprocessing, self.title)
+        values = scaled_pixels(values, -1 if self.channels_last else 1, self.preprocessing, self.spec.dtype)
+        return values if values.dtype == self.spec.dtype else self._cast(values, names, copy=False)
+
+    def image_channels(self) -> int:
+        """The channels to decode, once it is known that this input can take images."""
+        if not self.is_picture:
+            raise LrxError(f"{self.title}: holds images, but the model takes {self.spec}. Give the data as an .npz.")
+        if not self._integer:
+            require_pixel_scaling(self.preprocessing, self.title)
+        return self._channels or 3
+
+    def pixels_of(self, image: "Image", name: str) -> Array:
+        """An image at the model's size, as uint8 [H, W, C]."""
+        from lrx.data import images
+
+        if self._needs_resizing(image.height, image.width):
+            short, method = self._resize_rule()
+            image = images.resized(image, self._size, short, method, f"{self.title}: {name}")
+        return images.to_pixels(image)
+
+    def black(self) -> Array:
+        """What a black pixel becomes, for each channel."""
+        if self._integer:
+            return np.zeros(1)
+        if not self.preprocessing.named:
+            raise LrxError(
+                f"{self.title}: --augment crop pads with black, whose value depends on the scaling. "
+                "Add --normalize (none pads with zeros), or --mean and --std."
+            )
+        return scaled_pixels(np.zeros((1, self._channels or 3), np.uint8), 1, self.preprocessing, self.spec.dtype)[0]
+
+    def _needs_resizing(self, height: int, width: int) -> bool:
+        return self._size not in (None, (height, width)) or (self._resizable and self.preprocessing.resize is not None)
+
+    def _resize_rule(self) -> tuple[int, str]:
+        side = min(self._size or (1,))
+        short = self.preprocessing.resize or int(side / CROP_FRACTION)
+        method = self.preprocessing.interpolation or "bilinear"
+        if not self._resizable:
+            raise LrxError(f"{self.title}: the model takes {self.spec}. Resize the images and their masks to that.")
+        if short < side:
+            raise LrxError(f"--resize {short}: is smaller than the model's images. Give {side} or more.")
+        crop = f", then cropped to the central {self._size[0]}×{self._size[1]}" if self._size else ""
+        self._say(
+            f"Images are resized to a short side of {short} ({method}){crop}. --resize and --interpolation change this."
+        )
+        return short, method
+
+    def _as_pixels(self, values: Array) -> Array:
+        """An array of images in any layout, as [N, H, W, C]."""
+        if values.dtype != np.uint8 and self.preprocessing.normalize != "none":
+            if values.min() < 0 or values.max() > 255:
+                raise LrxError(
+                    f"{self.title}: holds {values.dtype} pixels outside 0 to 255. "
+                    "Give them as scaled floats, or add --normalize none."
+                )
+            values = values.astype(np.uint8)
+        if values.ndim == 3 and self._channels in (None, 1):
+            return values[..., None]
+        if values.ndim == 4:
+            layouts = [values, np.moveaxis(values, 1, -1)][:: 1 if self.channels_last else -1]
+            counts = (self._channels,) if self._channels else (1, 3, 4)
+            if fitting := [layout for layout in layouts if layout.shape[3] in counts]:
+                return next((layout for layout in fitting if layout.shape[1:3] == self._size), fitting[0])
+        raise self._wrong_shape(values)
+
+    def _fitted(self, pixels: Array, names: Sequence[str]) -> Array:
+        if not self._needs_resizing(*pixels.shape[1:3]):
+            return pixels
+        if pixels.dtype != np.uint8:
+            raise self._wrong_shape(pixels)
+        from lrx.data.images import from_pixels
+
+        rows = range(len(pixels))
+        return np.stack(on_all_cores(lambda i: self.pixels_of(from_pixels(pixels[i], self.title), names[i]), rows))
+
+    def _arranged(self, values: Array) -> Array:
+        """A view in the model's layout: as it is, with a channel axis of 1 added, or with the channels moved."""
+        if self.spec.shape is None:
+            return values
+        source, target = (1, -1) if self.channels_last else (-1, 1)
+        views = [values, np.expand_dims(values, target)]
+        if values.ndim > 2:
+            views.append(np.moveaxis(values, source, target))
+        if values.shape[1:] == (1,):
+            views.append(values[:, 0])
+        wanted = self.spec.shape[1:]
+        for view in views:
+            if len(wanted) == view.ndim - 1 and all(
+                n in (None, m) for n, m in zip(wanted, view.shape[1:], strict=True)
+            ):
+                if view.ndim == values.ndim or wanted[-1 if self.channels_last else 0 :][:1] in ((), (1,)):
+                    return view
+        raise self._wrong_shape(values)
+
+    def _wrong_shape(self, values: Array) -> LrxError:
+        return LrxError(
+            f"{self.title}: each input has the shape {list(values.shape[1:])}, but the model takes {self.spec}, "
+            "where the first axis counts the inputs. Give data of that shape."
+        )
+
+    def _cast(self, values: Array, names: Sequence[str], *, copy: bool) -> Array:
+        with np.errstate(over="ignore", invalid="ignore"):
+            cast = values.astype(self.spec.dtype, order="C", copy=copy)
+        good = cast == values if self._integer else np.isfinite(cast)
+        if not good.all():
+            place = np.unravel_index(good.argmin(), good.shape)
+            raise LrxError(
+                f"{self.title}: row {names[place[0]]} holds {values[place]}, which the model's input {self.spec} "
+                "cannot take. Correct or remove that row."
+            )
+        return cast
+
+    def _say(self, message: str) -> None:
+        with self._lock:
+            if message not in self._said:
+                self._said.add(message)
+                note(message)
+
+
+def _row_axes(spec: TensorSpec, example: Sequence[int] | None) -> tuple[int | None, ...]:
+    if spec.shape is None:
+        return tuple(example or ())
+    axes = spec.shape[1:]
+    if example is None or len(example) != len(axes):
+        return axes
+    return tuple(size or other for size, other in zip(axes, example, strict=True))
+
+
+def _channels_come_last(axes: tuple[int | None, ...]) -> bool:
+    first, last = axes[0], axes[-1]
+    return first not in (1, 3) and (last in (1, 3) or (last == 4 and first != 4))

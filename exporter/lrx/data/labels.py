@@ -1,0 +1,138 @@
+"""Labels as people give them, checked and put in the one form that each task's metrics take."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from lrx.core.errors import LrxError
+from lrx.core.tasks import Task
+from lrx.core.tensors import Array
+from lrx.data.classes import ClassIndex
+
+IGNORE = -1
+VOID = 255  # the masks of Pascal VOC and Cityscapes mark unlabelled pixels so
+
+Where = Callable[[int], str]
+
+
+@dataclass(frozen=True)
+class Labels:
+    """What the caller needs. `count` is the number of classes, labels or regression outputs, if known."""
+
+    task: Task
+    count: int | None
+
+
+class LabelEncoder:
+    """Gives int64 [N] (classification, binary), 0/1 [N, count] (multilabel), [N, ...] (masks) or float64 [N, count]."""
+
+    def __init__(self, labels: Labels, classes: Sequence[str] | None) -> None:
+        self.task = labels.task
+        self.count = 2 if labels.task is Task.BINARY else labels.count
+        self.classes = ClassIndex(classes) if classes and labels.task is not Task.REGRESSION else None
+        if classes and self.classes and self.count not in (None, len(classes)):
+            if labels.task is not Task.BINARY or len(classes) > 1:
+                raise LrxError(
+                    f"--classes: lists {len(classes)} names, from {classes[0]!r} to {classes[-1]!r}, but the model has "
+                    f"{self.count} classes. List one for each, in the order of the outputs, and nothing else."
+                )
+            self.classes = None  # the name of a single logit does not say what the other class is called
+
+    def __call__(self, values: Array, where: Where) -> Array:
+        """`where` says, for a message, where a row of `values` came from."""
+        if values.dtype.kind in "SUO":
+            values = self._from_text(
+                np.char.decode(values, errors="replace") if values.dtype.kind == "S" else values, where
+            )
+        if values.dtype.kind not in "fiub":
+            raise LrxError(f"{where(0)}: the labels are {values.dtype} values. Give numbers or class names.")
+        _require(np.isfinite(values), values, where, "is not a finite number. Correct or remove that row.")
+        if self.task is Task.REGRESSION:
+            return self._matrix(values, where).astype(np.float64)
+        if values.dtype.kind == "f":
+            problem = (
+                f"is not a whole number, as {self.task} needs. If the model predicts values, add --task regression."
+            )
+            _require(values == np.rint(values), values, where, problem)
+        if self.task is Task.MULTILABEL:
+            values = self._matrix(values, where)
+            _require((values == 0) | (values == 1), values, where, "is not 0 or 1, as --task multilabel needs.")
+            return values.astype(np.int64)
+        if self.task is Task.SEGMENTATION:
+            return self._masks(values, where)
+        return self._in_range(self._indices(values, where), 0, where)
+
+    def _from_text(self, texts: Array, where: Where) -> Array:
+        words = [str(text).strip() for text in texts.flat]
+        width = len(words) // len(texts)
+        first = {word: place // width for place, word in reversed(list(enumerate(words)))}
+        classes = self.classes if self.task in (Task.CLASSIFICATION, Task.BINARY) else None
+        numbers = {word: _number(word) for word in first}
+        if classes and (all(word in classes for word in first) or set(numbers.values()) == {None}):
+            numbers = {word: classes.find(word, where(row)) for word, row in first.items()}
+        for word in sorted((word for word in first if numbers[word] is None), key=first.__getitem__):
+            if not word:
+                raise LrxError(f"{where(first[word])}: has no label. Add one, or remove that row.")
+            if not classes:
+                way = "Check --task." if self.task in (Task.REGRESSION, Task.MULTILABEL) else _NAME_THE_CLASSES
+                raise LrxError(f"{where(first[word])}: the label {word[:80]!r} is not a number. {way}")
+            numbers[word] = classes.find(word, where(first[word]))
+        return np.array([numbers[word] for word in words], np.float64).reshape(texts.shape)
+
+    def _matrix(self, values: Array, where: Where) -> Array:
+        matrix = values.reshape(len(values), -1)
+        if self.count not in (None, matrix.shape[1]):
+            raise LrxError(
+                f"{where(0)}: has {matrix.shape[1]} label value(s), but {self.task} with this model needs "
+                f"{self.count}. Give one for each output, or choose another --task."
+            )
+        return matrix
+
+    def _indices(self, values: Array, where: Where) -> Array:
+        if values.size == len(values):
+            return values.reshape(-1)
+        if values.ndim > 2 or self.count not in (None, values.shape[1]):
+            raise LrxError(
+                f"{where(0)}: the label has the shape {list(values.shape[1:])}, but {self.task} takes one class for "
+                "each input. Give class indices, or choose another --task."
+            )
+        one_hot = ((values == 0) | (values == 1)).all(axis=1) & (values.sum(axis=1) == 1)
+        if not one_hot.all():
+            raise LrxError(
+                f"{where(int(one_hot.argmin()))}: the label is not one-hot. "
+                "For several labels on each input, add --task multilabel; for values, --task regression."
+            )
+        return values.argmax(axis=1)
+
+    def _masks(self, values: Array, where: Where) -> Array:
+        if values.ndim < 2:
+            raise LrxError(f"{where(0)}: has one label, but segmentation takes a mask. Give masks, or another --task.")
+        if values.ndim > 2 and 1 in (values.shape[1], values.shape[-1]):
+            values = values.squeeze(1 if values.shape[1] == 1 else -1)
+        masks = values.astype(np.int64)
+        masks[(masks < 0) | ((masks == VOID) & ((self.count or 0) <= VOID))] = IGNORE
+        return self._in_range(masks, IGNORE, where)
+
+    def _in_range(self, values: Array, least: int, where: Where) -> Array:
+        classes = f"0 to {self.count - 1}" if self.count else "numbered from 0"
+        problem = f"is out of range: the model's classes are {classes}. Correct the labels, or check --task."
+        _require((values >= least) & (values < (self.count or math.inf)), values, where, problem)
+        return values.astype(np.int64)
+
+
+_NAME_THE_CLASSES = "For class names, add --classes FILE, with one name on each line in the order of the outputs."
+
+
+def _number(word: str) -> float | None:
+    try:
+        return None if "_" in word else float({"true": "1", "false": "0"}.get(word.lower(), word))
+    except ValueError:
+        return None
+
+
+def _require(good: Array, values: Array, where: Where, problem: str) -> None:
+    if not good.all():
+        place = np.unravel_index(good.argmin(), good.shape)
+        raise LrxError(f"{where(int(place[0]))}: the label {float(values[place]):.10g} {problem}")

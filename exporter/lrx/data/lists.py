@@ -1,0 +1,138 @@
+"""Label lists: on each line an image file and, optionally, its label."""
+
+import re
+from collections.abc import Iterable, Iterator
+from functools import cache
+from pathlib import Path
+from unicodedata import normalize
+
+import numpy as np
+
+from lrx.core.errors import LrxError
+from lrx.core.tasks import Task
+from lrx.core.tensors import Array
+from lrx.data.batch import Rows
+from lrx.data.decimals import decimal_mark, looks_numeric, plain
+from lrx.data.files import IMAGE_SUFFIXES, image_rows, is_image
+from lrx.data.labels import LabelEncoder
+from lrx.data.request import Request
+from lrx.data.text import SEPARATORS, Record, folded, lines, listed, records
+
+LABEL_COLUMNS = ("label", "labels", "class", "target", "category", "y", "class id", "class index", "class name")
+
+_SUFFIX = "(?:" + "|".join(map(re.escape, IMAGE_SUFFIXES)) + ")"
+_MENTION = re.compile(rf"""{_SUFFIX}(?=["'\s,;|]|$)""", re.IGNORECASE)
+_SPACED = re.compile(rf"""(["']?)(.+?{_SUFFIX})\1(?:\s+(.*))?""", re.IGNORECASE)
+
+
+def is_label_list(sample: list[str]) -> bool:
+    return any(_MENTION.search(line) for line in sample)
+
+
+def list_rows(path: Path, sample: list[str], request: Request) -> Rows:
+    header, rows, column = _parse(path, sample)
+    names = [row.cells[column] for row in rows]
+    labels = None
+    if request.encoder:
+        labels = _labels(path, header, rows, column, request.encoder, request.preprocessing.target)
+    files = _located(path, rows[: request.limited(len(rows))], column)
+    return image_rows(names, lambda row: Path(files[row]), labels, request)
+
+
+def _parse(path: Path, sample: list[str]) -> tuple[list[str], list[Record], int]:
+    """The header's cells (if any), the rows below it, and the column of the file names."""
+    counts = {mark: sum(map(_names_an_image, records(sample, mark, path))) for mark in SEPARATORS}
+    separator = max(counts, key=counts.__getitem__)
+    rows = list(records(lines(path), separator, path) if counts[separator] else _spaced(lines(path)))
+    rows = [row for row in rows if not row.cells[0].startswith("# ")]
+    start = next((i for i, row in enumerate(rows) if any(map(is_image, row.cells))), None)
+    if start is None:
+        raise LrxError(f"{path}: no line starts with an image file. Expected lines such as 'cat.jpg,3' or 'cat.jpg 3'.")
+    column = [is_image(cell) for cell in rows[start].cells].index(True)
+    # A line above the first image is a title or a header, unless it looks like an entry with another kind of file.
+    entries = [row for row in rows[:start] if len(row.cells) == len(rows[start].cells) and _looks_listed(row, column)]
+    for line, cells in entries + rows[start:]:
+        if len(cells) <= column or not is_image(cells[column]):
+            raise LrxError(f"{path}: line {line} ({' '.join(cells)[:80]!r}) names no image file. Correct or remove it.")
+    return rows[start - 1].cells if start else [], rows[start:], column
+
+
+def _names_an_image(row: Record) -> bool:
+    return len(row.cells) > 1 and any(map(is_image, row.cells))
+
+
+def _looks_listed(row: Record, column: int) -> bool:
+    numbered = len(row.cells) == 2 and looks_numeric(row.cells[1 - column]) and row.cells != ["0", "1"]
+    return numbered or bool(re.fullmatch(r"\S+\.[A-Za-z]\w{1,3}", row.cells[column]))
+
+
+def _spaced(text: Iterable[str]) -> Iterator[Record]:
+    """Rows whose file name ends at its extension, so that both it and a class name may hold spaces."""
+    for number, line in enumerate(text, 1):
+        line = line.strip().rstrip(",;|\t ")
+        if match := _SPACED.fullmatch(line):
+            label = match[3] or ""
+            values = label.split() if all(map(looks_numeric, label.split())) else [label.strip("\"'")]
+            yield Record(number, [match[2], *values])
+        elif line:
+            yield Record(number, [line] if line.startswith("# ") else line.split())
+
+
+def _labels(
+    path: Path, header: list[str], rows: list[Record], column: int, encoder: LabelEncoder, target: str | None
+) -> Array | None:
+    width = max(len(row.cells) for row in rows)
+    unnamed_index = bool(header) and not header[0]
+    others = [i for i in range(unnamed_index, width) if i != column]
+    if not others:
+        return None
+    names = [*map(folded, header), *[""] * width] if len(header) >= width else [str(i + 1) for i in range(width)]
+    named = [i for i in others if names[i] in ([folded(target)] if target else LABEL_COLUMNS)]
+    several = encoder.task in (Task.MULTILABEL, Task.REGRESSION) and encoder.count in (None, len(others))
+    if len(named) == 1 and (target or not several):
+        others = named
+    elif len(others) > 1 and not several:
+        raise LrxError(
+            f"{path}: any of the columns {listed(names[i] for i in others)} may hold the label. Name it with --target "
+            "(a class name that contains the separator needs quotes), or check --task."
+        )
+    table = [Record(line, [cells[i] if i < len(cells) else "" for i in others]) for line, cells in rows]
+    mark = decimal_mark(table, path)
+    texts = np.array([[plain(cell, mark) for cell in row.cells] for row in table], object)
+    return encoder(texts, lambda row: f"{path}: line {rows[row].line}")
+
+
+def _located(path: Path, rows: list[Record], column: int) -> list[str]:
+    """Each row's file, relative to the list or, if the first is only there, to the current folder."""
+
+    @cache
+    def entries(folder: Path) -> dict[str, list[Path]]:
+        found: dict[str, list[Path]] = {}
+        for entry in folder.iterdir() if folder.is_dir() else ():
+            found.setdefault(normalize("NFC", entry.name).casefold(), []).append(entry)
+        return found
+
+    def respelled(file: Path) -> Path | None:
+        """The file as Windows and macOS would find it, whatever its letter case."""
+        if file.exists() or file == file.parent:
+            return file
+        folder = respelled(file.parent)
+        matches = entries(folder).get(normalize("NFC", file.name).casefold(), []) if folder else []
+        return matches[0] if len(matches) == 1 else None
+
+    def find(base: Path, row: Record) -> Path | None:
+        try:
+            return respelled(base / row.cells[column].replace("\\", "/"))
+        except (OSError, ValueError):
+            return None
+
+    base = next((base for base in (path.parent, Path()) if find(base, rows[0])), path.parent)
+    files = []
+    for row in rows:
+        if (file := find(base, row)) is None:
+            raise LrxError(
+                f"{path}: line {row.line} names {row.cells[column]}, which does not exist. "
+                f"Give paths relative to the list's folder ({path.parent}), or absolute ones."
+            )
+        files.append(str(file))
+    return files

@@ -1,0 +1,31 @@
+"""What every reader needs to know about the model and the command."""
+
+from dataclasses import dataclass
+
+from lrx.core.errors import LrxError
+from lrx.core.preprocessing import Preprocessing
+from lrx.data.intake import Intake
+from lrx.data.labels import LabelEncoder
+from lrx.data.text import listed
+
+
+@dataclass(frozen=True)
+class Request:
+    title: str
+    intakes: dict[str, Intake]  # by input name, in the model's order
+    preprocessing: Preprocessing
+    encoder: LabelEncoder | None  # None when the caller uses no labels
+    limit: int | None
+
+    def only_input(self) -> Intake:
+        if len(self.intakes) != 1:
+            raise LrxError(
+                f"{self.title}: feeds one input, but the model has {len(self.intakes)} ({listed(self.intakes)}). "
+                "Give an .npz or a dict with an array under each of those names."
+            )
+        return next(iter(self.intakes.values()))
+
+    def limited(self, size: int) -> int:
+        if size == 0:
+            raise LrxError(f"{self.title}: holds no inputs.")
+        return min(size, self.limit or size)

@@ -1,0 +1,88 @@
+"""The one way in: from whatever the user calls data to a `Dataset`."""
+
+import os
+from collections.abc import Mapping, Sequence
+from itertools import islice
+from pathlib import Path
+
+from lrx.core.errors import LrxError
+from lrx.core.files import existing_file
+from lrx.core.preprocessing import Preprocessing
+from lrx.core.tasks import Task
+from lrx.core.tensors import TensorSpec
+from lrx.data.archives import open_npy
+from lrx.data.arrays import array_rows, npz_rows
+from lrx.data.batch import Rows
+from lrx.data.cifar import cifar_files, cifar_rows, is_cifar_file
+from lrx.data.dataset import Dataset
+from lrx.data.files import image_rows, is_image
+from lrx.data.folders import folder_rows
+from lrx.data.intake import Intake
+from lrx.data.labels import LabelEncoder, Labels
+from lrx.data.lists import is_label_list, list_rows
+from lrx.data.objects import object_source
+from lrx.data.request import Request
+from lrx.data.tables import table_rows
+from lrx.data.text import SAMPLE_LINES, lines
+
+_OTHER_FORMATS = {
+    **dict.fromkeys((".zip", ".tar", ".gz", ".tgz", ".bz2", ".xz", ".7z"), "Unpack it first."),
+    **dict.fromkeys((".xlsx", ".xls", ".ods", ".parquet", ".json", ".jsonl"), "Save it as a UTF-8 CSV file."),
+    **dict.fromkeys((".pt", ".pth", ".h5", ".hdf5", ".mat", ".onnx"), "Give the data as an .npz with x and y."),
+}
+
+
+def open_data(
+    source: object,
+    inputs: Sequence[TensorSpec],
+    preprocessing: Preprocessing,
+    *,
+    labels: Labels | None,
+    limit: int | None = None,
+    example_shapes: Mapping[str, Sequence[int]] | None = None,
+) -> Dataset:
+    """`source` (a path, arrays, a data set or an iterable of batches) as batches for a model with these `inputs`.
+
+    With `labels=None`, labels are neither read nor checked. `limit` keeps the first inputs only.
+    `example_shapes` gives, without the batch axis, the sizes to which images are brought where the model's are free.
+    """
+    if limit is not None and limit < 1:
+        raise LrxError(f"--limit {limit}: expected 1 or more.")
+    if isinstance(source, str) and not source:
+        raise LrxError("The data's path is empty. Name a file or a folder.")
+    path = Path(source) if isinstance(source, str | os.PathLike) else None
+    title = str(path) if path else f"the data ({type(source).__name__})"
+    # Masks come only with arrays, and stay aligned with their images only if those keep their size.
+    masks = labels is not None and labels.task is Task.SEGMENTATION and (not path or path.suffix.lower() == ".npz")
+    examples = {} if masks else example_shapes or {}
+    intakes = {
+        spec.name: Intake(
+            spec, preprocessing, title, examples.get(spec.name), alone=len(inputs) == 1, resizable=not masks
+        )
+        for spec in inputs
+    }
+    encoder = LabelEncoder(labels, preprocessing.classes) if labels else None
+    request = Request(title, intakes, preprocessing, encoder, limit)
+    rows = _path_rows(path, request) if path else object_source(source, request)
+    pictures = [intake for intake in intakes.values() if intake.is_picture and len(intakes) == 1]
+    return Dataset(title, rows, pictures[0] if pictures else None)
+
+
+def _path_rows(path: Path, request: Request) -> Rows:
+    if path.is_dir():
+        batches = cifar_files(path, scored=request.encoder is not None)
+        return cifar_rows(batches, request) if batches else folder_rows(path, request)
+    suffix = existing_file(path).suffix.lower()
+    if suffix == ".npz":
+        return npz_rows(path, request)
+    if suffix == ".npy":
+        array = open_npy(path)
+        return array_rows({request.only_input().spec.name: array}, None, len(array), request)
+    if is_image(path.name):
+        return image_rows([path.name], lambda _: path, None, request)
+    if suffix in _OTHER_FORMATS:
+        raise LrxError(f"{path}: data is not read from {suffix} files. {_OTHER_FORMATS[suffix]}")
+    if is_cifar_file(path):
+        return cifar_rows([path], request)
+    sample = list(islice(lines(path), SAMPLE_LINES))
+    return list_rows(path, sample, request) if is_label_list(sample) else table_rows(path, request)
