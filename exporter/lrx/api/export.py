@@ -1,0 +1,172 @@
+"""`lrx export`: a PyTorch model becomes a verified ONNX file."""
+
+import gc
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from lrx.core.errors import LrxError, first_line
+from lrx.core.files import PathLike, existing_file, writable
+from lrx.core.preprocessing import Preprocessing
+from lrx.core.progress import stage
+from lrx.core.tasks import Task
+from lrx.data.archives import read_npz
+from lrx.data.classes import read_classes
+from lrx.data.tables import standardization
+
+if TYPE_CHECKING:
+    from torch import nn
+
+
+@dataclass(frozen=True)
+class ExportResult:
+    output: Path
+    architecture: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    weights: int
+    batchnorms: int
+    opset: int
+    max_error: float  # the largest absolute difference from PyTorch
+    assumptions: tuple[str, ...]
+
+
+def export(
+    model: "PathLike | nn.Module",
+    output: PathLike | None = None,
+    *,
+    arch: str | None = None,
+    arch_args: Mapping[str, Any] | None = None,
+    key: str | None = None,
+    input_shape: Sequence[int] | None = None,
+    example: PathLike | Mapping[str, ArrayLike] | ArrayLike | None = None,
+    free_axes: Sequence[int] | None = None,
+    fixed_batch: int | None = None,
+    trust: bool = False,
+    task: str | None = None,
+    normalize: str | None = None,
+    mean: Sequence[float] | None = None,
+    std: Sequence[float] | None = None,
+    resize: int | None = None,
+    interpolation: str | None = None,
+    classes: PathLike | None = None,
+    columns: Sequence[str] | None = None,
+    target: str | None = None,
+    target_mean: float | None = None,
+    target_std: float | None = None,
+    standardize: PathLike | None = None,
+    seed: int = 0,
+) -> ExportResult:
+    """Write `model` as ONNX, with its BatchNorms, layer names and preprocessing, once it matches PyTorch.
+
+    `model` is a file, a Hugging Face folder, "timm:NAME" or a module, which is left as it is. `key` chooses among
+    the models of a checkpoint. `input_shape` leaves out the batch axis; `free_axes` counts it as axis 0.
+    `standardize` is the training table whose columns, means and standard deviations are stored.
+    Without `trust`, no code from the file is run.
+    """
+    _require_sizes(input_shape, example, fixed_batch)
+    sources = (*_model_files(model), example, classes, standardize, (arch or "").rpartition(":")[0])
+    path = writable(_default_output(model) if output is None else output, sources)
+    kind = Task.named(task) if task else None
+    named = Preprocessing(
+        normalize=normalize,
+        mean=None if mean is None else tuple(map(float, mean)),
+        std=None if std is None else tuple(map(float, std)),
+        resize=resize,
+        interpolation=interpolation,
+        columns=None if columns is None else tuple(columns),
+        target=target,
+        target_mean=None if target_mean is None else float(target_mean),
+        target_std=None if target_std is None else float(target_std),
+        classes=None if classes is None else read_classes(classes),
+    )
+    if standardize is not None:
+        named = _standardized(standardize, named, kind)
+    arrays = _read_example(Path(example)) if isinstance(example, str | os.PathLike) else example
+    with _collector_paused():
+        with stage("Starting PyTorch"):
+            from lrx.pytorch.convert import Inputs, convert
+            from lrx.pytorch.source import Request
+
+        request = Request(arch, arch_args or {}, key, trust)
+        done = convert(model, path, request, Inputs(arrays, input_shape, free_axes, fixed_batch), named, kind, seed)
+    return ExportResult(
+        output=path,
+        architecture=done.architecture,
+        inputs=tuple(map(str, done.model.inputs)),
+        outputs=tuple(map(str, done.model.outputs)),
+        weights=done.model.weight_count,
+        batchnorms=done.batchnorms,
+        opset=done.opset,
+        max_error=done.max_error,
+        assumptions=done.assumptions,
+    )
+
+
+def _require_sizes(input_shape: Sequence[int] | None, example: object, fixed_batch: int | None) -> None:
+    if input_shape is not None and example is not None:
+        raise LrxError("--input-shape and --example both describe the input. Give one.")
+    if input_shape is not None and any(size < 1 for size in input_shape):
+        raise LrxError(
+            f"--input-shape {','.join(map(str, input_shape))}: expected sizes of 1 or more, without the batch axis. "
+            "--free-axes frees an axis."
+        )
+    if fixed_batch is not None and fixed_batch < 1:
+        raise LrxError(f"--fixed-batch {fixed_batch}: expected 1 or more.")
+
+
+def _model_files(model: Any) -> list[Path]:
+    """The files that hold `model`. A wrong name is refused here, before the wait for PyTorch."""
+    if not isinstance(model, str | os.PathLike) or str(model).startswith("timm:"):
+        return []
+    if Path(model).is_dir():
+        return [file for file in Path(model).iterdir() if file.suffix != ".onnx"]
+    return [existing_file(model)]
+
+
+def _default_output(model: object) -> str:
+    if not isinstance(model, str | os.PathLike):
+        return "model.onnx"
+    if str(model).startswith("timm:"):
+        return f"{Path(str(model).removeprefix('timm:')).name}.onnx"
+    path = Path(model)
+    return f"{path.resolve().name if path.is_dir() else Path(path.name.removesuffix('.tar')).stem}.onnx"
+
+
+def _standardized(table: PathLike, named: Preprocessing, task: Task | None) -> Preprocessing:
+    fitted = standardization(table, named.target)
+    if task not in (None, Task.REGRESSION):
+        fitted = replace(fitted, target_mean=None, target_std=None)
+    if named.columns and fitted.columns and fitted.mean and fitted.std:
+        if absent := [column for column in named.columns if column not in fitted.columns]:
+            raise LrxError(f"--columns: {table} has no feature column '{absent[0]}'.")
+        order = [fitted.columns.index(column) for column in named.columns]
+        fitted = replace(fitted, mean=tuple(fitted.mean[i] for i in order), std=tuple(fitted.std[i] for i in order))
+    return fitted.overridden_by(named)
+
+
+def _read_example(path: Path) -> Any:
+    if path.suffix.lower() != ".npy":
+        return read_npz(path)
+    try:
+        return np.load(existing_file(path), mmap_mode="r")
+    except (ValueError, EOFError) as error:
+        raise LrxError(f"{path}: is not a numeric .npy file ({first_line(error)}).") from error
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """Importing PyTorch and exporting allocate objects by the million, and each collection walks them all again."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()

@@ -1,0 +1,57 @@
+"""Getting a module into the state that it is exported in: unwrapped, evaluating, float32, on the CPU."""
+
+import copy
+from itertools import chain
+from typing import Any
+
+import torch
+from torch import nn
+
+from lrx.core.errors import LrxError, first_line
+from lrx.pytorch.programs import refuse_training_trace
+
+
+def unwrapped(module: nn.Module) -> nn.Module:
+    """`module` without the DataParallel, DistributedDataParallel and torch.compile around it."""
+    if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
+        return unwrapped(module.module)
+    return unwrapped(module._orig_mod) if type(module).__name__ == "OptimizedModule" else module  # type: ignore[arg-type]
+
+
+def private_copy(module: nn.Module) -> nn.Module:
+    """A copy to prepare, so that the caller's module keeps its mode, device and precision."""
+    # Copied straight to the CPU. This also gets past weight_norm's computed weight, which deepcopy refuses.
+    loose = (value for part in module.modules() for value in vars(part).values() if isinstance(value, torch.Tensor))
+    try:
+        memo: dict[int, Any] = {id(t): _on_cpu(t) for t in chain(module.parameters(), module.buffers(), loose)}
+        return copy.deepcopy(module, memo)
+    except Exception as error:
+        raise LrxError(
+            f"{type(module).__name__}: could not be copied ({first_line(error)}). "
+            "Save its state dict, and export that with `arch`."
+        ) from error
+
+
+def _on_cpu(tensor: torch.Tensor) -> torch.Tensor:
+    copied = tensor.detach().to("cpu", copy=True)
+    return nn.Parameter(copied, requires_grad=False) if isinstance(tensor, nn.Parameter) else copied
+
+
+def prepare(module: nn.Module) -> tuple[str, ...]:
+    """Change `module` in place, and say so if its precision changed."""
+    if isinstance(module, torch.jit.ScriptModule):
+        refuse_training_trace(module)
+    else:
+        _unwrap_children(module)
+    precisions = {str(p.dtype).removeprefix("torch.") for p in module.parameters() if p.is_floating_point()}
+    module.cpu().float()
+    module.eval()
+    others = " and ".join(sorted(precisions - {"float32"}))
+    return (f"The weights were {others}; they are exported as float32.",) if others else ()
+
+
+def _unwrap_children(module: nn.Module) -> None:
+    for name, child in module._modules.items():
+        if child is not None and not isinstance(child, torch.jit.ScriptModule):
+            module._modules[name] = inner = unwrapped(child)
+            _unwrap_children(inner)

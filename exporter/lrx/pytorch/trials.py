@@ -1,0 +1,148 @@
+"""Which axes are free, and the batches on which the export must agree with PyTorch."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import torch
+
+from lrx.core.errors import LrxError, first_line
+from lrx.pytorch.forward import Flat, Tensors
+
+TRACED_BATCH = 2  # a size of 1 would be taken for a constant
+
+
+@dataclass(frozen=True)
+class Axis:
+    """An axis after the batch that some inputs share, such as the length of ids and mask."""
+
+    index: int
+    size: int
+    inputs: tuple[str, ...]
+    name: str
+
+
+@dataclass(frozen=True)
+class Trial:
+    inputs: Tensors
+    outputs: Tensors  # PyTorch's
+
+    def __str__(self) -> str:
+        return _shapes(self.inputs)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """One way to export: what is traced, what is free, and what must then hold."""
+
+    traced: Tensors
+    trials: tuple[Trial, ...]
+    fixed_batch: int | None
+    free: tuple[Axis, ...] = ()
+
+    def axis_names(self, name: str) -> dict[int, str]:
+        batch = {} if self.fixed_batch else {0: "batch"}
+        return batch | {axis.index: axis.name for axis in self.free if name in axis.inputs}
+
+
+def fixed_sizes(model: Flat, inputs: Tensors, fixed_batch: int | None) -> Plan:
+    """The plan in which at most the batch is free: tried at two batch sizes other than the traced one."""
+    traced = _resized(inputs, fixed_batch or TRACED_BATCH, {})
+    if fixed_batch:
+        return Plan(traced, (required_trial(model, _resized(inputs, fixed_batch, {}, first_row=1)),), fixed_batch)
+    three = required_trial(model, _resized(inputs, 3, {}))
+    # Some models cannot take one row, such as those that squeeze() and then name an axis.
+    other = _trial(model, _resized(inputs, 1, {}, first_row=1)) or required_trial(model, _resized(inputs, 4, {}))
+    return Plan(traced, (three, other), None)
+
+
+def with_free(model: Flat, plan: Plan, axes: Sequence[Axis]) -> Plan:
+    """`plan` with those of `axes` free along which PyTorch takes other sizes."""
+    batch = plan.fixed_batch or TRACED_BATCH
+    found = {axis: _other_sizes(model, plan.traced, batch, axis) for axis in axes}
+    free = tuple(axis for axis, trials in found.items() if trials)
+    trials = tuple(trial for axis in free for trial in found[axis])
+    return Plan(plan.traced, plan.trials + trials, plan.fixed_batch, free)
+
+
+def axes_of(inputs: Tensors) -> list[Axis]:
+    """Every axis after the batch. Inputs of the same size along one are taken to vary together."""
+    groups: dict[tuple[int, int], list[str]] = {}
+    for name, tensor in inputs.items():
+        for index in range(1, tensor.ndim):
+            groups.setdefault((index, tensor.shape[index]), []).append(name)
+    axes: list[Axis] = []
+    for (index, size), names in groups.items():
+        label = _label(inputs[names[0]], index)
+        taken = any(axis.name == label for axis in axes)
+        axes.append(Axis(index, size, tuple(names), f"{names[0]}_{label}" if taken else label))
+    return axes
+
+
+def may_vary(axis: Axis, inputs: Tensors) -> bool:
+    """Whether the axis could be a length or an image's side, rather than features or channels."""
+    tensors = [inputs[name] for name in axis.inputs]
+    channels = axis.index == 1 and all(tensor.ndim > 3 for tensor in tensors)
+    return not channels and any(tensor.ndim > 2 or not tensor.is_floating_point() for tensor in tensors)
+
+
+def required_trial(model: Flat, inputs: Tensors) -> Trial:
+    try:
+        outputs = model.run(inputs)
+    except LrxError:
+        raise
+    except Exception as error:
+        raise LrxError(
+            f"The model fails in PyTorch on {_shapes(inputs)}: {first_line(error)} "
+            "Check --input-shape (without the batch axis) or --example (batch first, preprocessed). "
+            "For a model that takes one batch size only, add --fixed-batch N."
+        ) from error
+    if broken := [name for name, tensor in outputs.items() if tensor.isnan().any()]:
+        raise LrxError(
+            f"The model's {broken[0]} is NaN in PyTorch on {_shapes(inputs)}. "
+            "Check its weights, or give real inputs with --example INPUTS.npz."
+        )
+    return Trial(inputs, outputs)
+
+
+def _trial(model: Flat, inputs: Tensors) -> Trial | None:
+    try:
+        return required_trial(model, inputs)
+    except LrxError:
+        return None
+
+
+def _other_sizes(model: Flat, inputs: Tensors, batch: int, axis: Axis) -> list[Trial]:
+    """A far size, and a near one that takes other branches where a forward pads or rounds."""
+    trials = []
+    for sizes in ((axis.size * 2, axis.size // 2), (axis.size + 3, axis.size - 1)):
+        tried = (_trial(model, _resized(inputs, batch, {axis: size})) for size in sizes if size > 1)
+        # A view(-1, n) takes any size too, by inventing rows.
+        kept = (trial for trial in tried if trial and next(iter(trial.outputs.values())).shape[:1] == (batch,))
+        if trial := next(kept, None):
+            trials.append(trial)
+    return trials
+
+
+def _resized(inputs: Tensors, batch: int, sizes: Mapping[Axis, int], first_row: int = 0) -> Tensors:
+    """`inputs` cut or repeated to size. Repeated rows of floats are scaled, so that mixing rows up would show."""
+    resized = {}
+    for name, tensor in inputs.items():
+        rows = torch.arange(first_row, first_row + batch)
+        result = tensor[rows % len(tensor)]
+        if tensor.is_floating_point():
+            result[rows >= len(tensor)] *= torch.empty_like(result[rows >= len(tensor)]).uniform_(0.5, 1)
+        for axis, size in sizes.items():
+            if name in axis.inputs:
+                result = result.index_select(axis.index, torch.arange(size) % axis.size)
+        resized[name] = result
+    return resized
+
+
+def _label(tensor: torch.Tensor, index: int) -> str:
+    if tensor.ndim > 3:
+        return {1: "width", 2: "height", 3: "depth"}.get(tensor.ndim - index, "channels") if index > 1 else "channels"
+    return "sequence" if index == 1 else "length"
+
+
+def _shapes(inputs: Tensors) -> str:
+    return ", ".join(f"{name} {str(t.dtype).removeprefix('torch.')} {list(t.shape)}" for name, t in inputs.items())

@@ -1,0 +1,76 @@
+"""The user's own Python, named by `--arch file.py:callable` or `--arch package.module:callable`."""
+
+import importlib
+import importlib.util
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import reduce
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from lrx.core.errors import LrxError, first_line
+from lrx.core.files import existing_file
+
+
+@dataclass(frozen=True)
+class UserCode:
+    module: ModuleType
+    builder: Callable[..., Any]
+
+    def supply(self, module: str, name: str) -> object | None:
+        """The definition here of what a pickle calls `module.name`."""
+        found = getattr(self.module, name, None)
+        here = self.module.__name__.rpartition(".")[2]
+        known_as = {"__main__", getattr(found, "__module__", None)}
+        return found if found is self.builder or module in known_as or module.rpartition(".")[2] == here else None
+
+
+def is_user_code(arch: str) -> bool:
+    return not arch.startswith("timm:") and (":" in arch or arch.endswith(".py"))
+
+
+def import_user_code(arch: str) -> UserCode:
+    location, _, name = arch.rpartition(":")
+    if arch.endswith(".py") or not location or not name:
+        raise LrxError(f"--arch {arch}: name the class or function too, as in --arch net.py:Net.")
+    try:
+        module = _run_file(existing_file(location)) if location.endswith(".py") else _import(location)
+    except LrxError:
+        raise
+    except (Exception, SystemExit) as error:
+        raise LrxError(
+            f"--arch {arch}: importing {location} failed ({type(error).__name__}: {first_line(error)})."
+        ) from error
+    builder: Any = reduce(lambda owner, part: getattr(owner, part, None), name.split("."), module)  # type: ignore[arg-type, return-value]
+    if not callable(builder):
+        raise LrxError(f"--arch {arch}: {location} has no class or function named {name}.")
+    return UserCode(module, builder)
+
+
+@contextmanager
+def importable(*folders: Path) -> Iterator[None]:
+    """Within the block, imports also look in `folders`, as they would for a script that lives there."""
+    original = sys.path[:]
+    sys.path[:0] = [str(folder.resolve()) for folder in folders]
+    try:
+        yield
+    finally:
+        sys.path[:] = original
+
+
+def _import(name: str) -> ModuleType:
+    with importable(Path.cwd()):
+        return importlib.import_module(name)
+
+
+def _run_file(path: Path) -> ModuleType:
+    # Under a name of its own, so that a file called `types.py` or `model.py` displaces nothing.
+    spec = importlib.util.spec_from_file_location(f"lrx_arch.{path.stem}", path)
+    assert spec is not None and spec.loader is not None
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    with importable(path.parent, Path.cwd()):
+        spec.loader.exec_module(module)
+    return module
