@@ -15,6 +15,7 @@ from numpy.lib import format as npy
 
 from lrx.core.errors import LrxError, first_line
 from lrx.core.files import PathLike, existing_file
+from lrx.core.progress import note
 from lrx.core.tensors import Array
 from lrx.data.stored import StoredArray, rows_per_chunk, spool
 
@@ -119,6 +120,8 @@ def _start(path: Path, member: zipfile.ZipInfo) -> int:
 
 def _blocks(stream: IO[bytes], shape: tuple[int, ...], dtype: np.dtype[Any], limit: int | None) -> Iterator[Array]:
     size, step = min(shape[0], limit or shape[0]), rows_per_chunk(shape, dtype)
+    if size > 256 * step:
+        note(f"Unpacking {size:,} compressed rows to a temporary file. An archive from numpy.savez is read in place.")
     for first in range(0, size, step):
         block = (min(step, size - first), *shape[1:])
         yield np.frombuffer(stream.read(math.prod(block) * dtype.itemsize), dtype).reshape(block)

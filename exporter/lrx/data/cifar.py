@@ -59,7 +59,7 @@ def _read(path: Path) -> tuple[Array, Array]:
         return _binary(path) if path.suffix.lower() == ".bin" else _pickled(path)
     except Exception as error:  # a damaged pickle can raise nearly anything
         raise LrxError(
-            f"{path}: is not a whole CIFAR-10 batch file ({first_line(error)}). Save other data as an .npz with x and y."
+            f"{path}: is not a whole CIFAR-10 batch file ({first_line(error)}). Save other data as an .npz."
         ) from error
 
 

@@ -28,7 +28,11 @@ def read_classes(path: PathLike) -> tuple[str, ...]:
 
 
 def _from_lines(text: str, file: Path) -> list[str]:
-    rows = [row for line in text.split("\n") if (row := line.strip().rstrip(",;|\t ")) and not row.startswith("# ")]
+    rows = [
+        row
+        for line in text.split("\n")
+        if (row := line.replace("\xa0", " ").strip().rstrip(",;|\t ")) and not row.startswith("# ")
+    ]
     for pattern, number, name in ((_NUMBERED, 1, 2), (_NUMBERED_LAST, 2, 1)):
         matches = [pattern.fullmatch(row) for row in rows]
         start = next((i for i, match in enumerate(matches) if match and int(match[number]) < 2), len(rows))

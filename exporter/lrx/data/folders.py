@@ -83,5 +83,5 @@ def _class_indices(root: Path, folders: list[str], encoder: LabelEncoder) -> lis
         return numbers
     raise LrxError(
         f"{root}: has {len(folders)} class folder(s) ({listed(folders, 3)}), but the model has "
-        f"{encoder.count or 'an unknown number of'} classes. {way}; or give a label list, or a folder without subfolders."
+        f"{encoder.count or 'an unknown number of'} classes. {way}; or give a label list or a flat folder."
     )

@@ -41,10 +41,8 @@ class Intake:
         axes = _row_axes(spec, example)
         self.is_picture = len(axes) == 3 and (not self._integer or spec.dtype == np.uint8)
         self.channels_last = self.is_picture and _channels_come_last(axes)
-        channels, height, width = (
-            (None,) * 3 if not self.is_picture else axes[-1:] + axes[:2] if self.channels_last else axes
-        )
-        self._channels = channels
+        first = axes[-1:] + axes[:-1] if self.channels_last else axes
+        self._channels, height, width = first if self.is_picture else (None, None, None)
         self._size = (height, width) if height and width else None
         self._said: set[str] = set()
         self._lock = threading.Lock()
@@ -56,14 +54,15 @@ class Intake:
         whole = values.dtype.kind in "iu"
         if whole and self.is_picture and (self._alone or values.dtype == np.uint8):
             return self.from_pixels(self._fitted(self._as_pixels(values), names), names)
-        if whole and self._alone and not self._integer:
-            if self.preprocessing.columns is not None and values.ndim == 2:
+        named = self.preprocessing
+        if self._alone and not self._integer:
+            if whole and named.columns is not None and values.ndim == 2:
                 return self.from_table(values, names)
-            if values.dtype == np.uint8:
-                require_pixel_scaling(self.preprocessing, self.title)
-                values = scaled_pixels(self._arranged(values), 1, self.preprocessing, self.spec.dtype)
-        elif self._alone and not self._integer and self.preprocessing.named and self.preprocessing.normalize != "none":
-            self._say(f"{self.title}: floating-point arrays are fed as they are, without the named normalisation.")
+            if values.dtype == np.uint8 or (whole and named.normalize in ("unit", "imagenet")):
+                require_pixel_scaling(named, self.title)
+                values = scaled_pixels(self._arranged(values), 1, named, self.spec.dtype)
+            elif named.mean is not None or named.normalize in ("unit", "imagenet"):
+                self._say(f"{self.title}: {values.dtype} arrays are fed as they are, without the named normalisation.")
         return self._cast(self._arranged(values), names, copy=True)
 
     def from_table(self, cells: Array, names: Sequence[str]) -> Array:
@@ -157,18 +156,17 @@ class Intake:
         if self.spec.shape is None:
             return values
         source, target = (1, -1) if self.channels_last else (-1, 1)
-        views = [values, np.expand_dims(values, target)]
+        wanted = self.spec.shape[1:]
+        views = [values]
+        if wanted and wanted[-1 if self.channels_last else 0] == 1:
+            views.append(np.expand_dims(values, target))
         if values.ndim > 2:
             views.append(np.moveaxis(values, source, target))
         if values.shape[1:] == (1,):
             views.append(values[:, 0])
-        wanted = self.spec.shape[1:]
         for view in views:
-            if len(wanted) == view.ndim - 1 and all(
-                n in (None, m) for n, m in zip(wanted, view.shape[1:], strict=True)
-            ):
-                if view.ndim == values.ndim or wanted[-1 if self.channels_last else 0 :][:1] in ((), (1,)):
-                    return view
+            if len(wanted) == view.ndim - 1 and all(n in (None, view.shape[i]) for i, n in enumerate(wanted, 1)):
+                return view
         raise self._wrong_shape(values)
 
     def _wrong_shape(self, values: Array) -> LrxError:

@@ -32,6 +32,8 @@ class LabelEncoder:
         self.task = labels.task
         self.count = 2 if labels.task is Task.BINARY else labels.count
         self.classes = ClassIndex(classes) if classes and labels.task is not Task.REGRESSION else None
+        # Where classes are named by numbers (grades 3 to 8, say), a number in a text file is a name, never an index.
+        self._numbered = any(name.lstrip("+-").isdecimal() for name in classes or ())
         if classes and self.classes and self.count not in (None, len(classes)):
             if labels.task is not Task.BINARY or len(classes) > 1:
                 raise LrxError(
@@ -68,18 +70,20 @@ class LabelEncoder:
         words = [str(text).strip() for text in texts.flat]
         width = len(words) // len(texts)
         first = {word: place // width for place, word in reversed(list(enumerate(words)))}
-        classes = self.classes if self.task in (Task.CLASSIFICATION, Task.BINARY) else None
-        numbers = {word: _number(word) for word in first}
-        if classes and (all(word in classes for word in first) or set(numbers.values()) == {None}):
-            numbers = {word: classes.find(word, where(row)) for word, row in first.items()}
-        for word in sorted((word for word in first if numbers[word] is None), key=first.__getitem__):
-            if not word:
-                raise LrxError(f"{where(first[word])}: has no label. Add one, or remove that row.")
-            if not classes:
-                way = "Check --task." if self.task in (Task.REGRESSION, Task.MULTILABEL) else _NAME_THE_CLASSES
-                raise LrxError(f"{where(first[word])}: the label {word[:80]!r} is not a number. {way}")
-            numbers[word] = classes.find(word, where(first[word]))
+        numbers = {word: self._value(word, where(first[word])) for word in sorted(first, key=first.__getitem__)}
         return np.array([numbers[word] for word in words], np.float64).reshape(texts.shape)
+
+    def _value(self, word: str, where: str) -> float:
+        if not word:
+            raise LrxError(f"{where}: has no label. Add one, or remove that row.")
+        number = _number(word)
+        by_class = self.task in (Task.CLASSIFICATION, Task.BINARY)
+        if by_class and self.classes and (number is None or self._numbered or word in self.classes):
+            return self.classes.find(word, where)
+        if number is None:
+            way = _NAME_THE_CLASSES if by_class else f"{self.task.capitalize()} takes numbers: check --task."
+            raise LrxError(f"{where}: the label {word[:80]!r} is not a number. {way}")
+        return number
 
     def _matrix(self, values: Array, where: Where) -> Array:
         matrix = values.reshape(len(values), -1)

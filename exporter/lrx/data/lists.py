@@ -9,6 +9,7 @@ from unicodedata import normalize
 import numpy as np
 
 from lrx.core.errors import LrxError
+from lrx.core.progress import note
 from lrx.core.tasks import Task
 from lrx.core.tensors import Array
 from lrx.data.batch import Rows
@@ -85,6 +86,8 @@ def _labels(
     unnamed_index = bool(header) and not header[0]
     others = [i for i in range(unnamed_index, width) if i != column]
     if not others:
+        if len(header) > 1 + unnamed_index:
+            note(f"{path}: only the column of file names is filled in, so it is read without labels.")
         return None
     names = [*map(folded, header), *[""] * width] if len(header) >= width else [str(i + 1) for i in range(width)]
     named = [i for i in others if names[i] in ([folded(target)] if target else LABEL_COLUMNS)]

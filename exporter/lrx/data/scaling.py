@@ -21,7 +21,7 @@ def require_pixel_scaling(preprocessing: Preprocessing, title: str) -> None:
 
 
 def scaled_pixels(pixels: Array, axis: int, preprocessing: Preprocessing, dtype: np.dtype[Any]) -> Array:
-    """(pixels / 255 − mean) / std along the channel `axis`: a new C-ordered array, in float32 unless `dtype` is wider."""
+    """(pixels / 255 − mean) / std along the channel `axis`: a new C-ordered array, float32 or a wider `dtype`."""
     imagenet = preprocessing.normalize == "imagenet"
     mean, std = (IMAGENET_MEAN, IMAGENET_STD) if imagenet else (preprocessing.mean, preprocessing.std)
     means, stds = _per(mean or (0,), std or (1,), pixels.shape[axis], "channel")

@@ -1,6 +1,5 @@
 """The layout of a text table: its separator, its header and where its numbers begin."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import dropwhile, islice
@@ -13,6 +12,8 @@ from lrx.core.errors import LrxError
 from lrx.core.tensors import Array
 from lrx.data.decimals import decimal_mark, looks_numeric, number
 from lrx.data.text import SAMPLE_LINES, SEPARATORS, Record, folded, lines, records
+
+_MISSING = ("NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "?", "inf", "-inf")
 
 
 @dataclass(frozen=True)
@@ -54,7 +55,7 @@ class Sheet:
             style = f" with the file's decimal mark, {self.mark!r}" if looks_numeric(cells[place]) else ""
             raise LrxError(
                 f"{self.path}: line {line}, column {name!r} {found}{style}. "
-                "Correct or remove that line; if the column holds the labels, name it with --target."
+                "Correct the cell, remove its line or column, or name a column of labels with --target."
             )
         return values.reshape(len(rows), len(columns))
 
@@ -69,19 +70,15 @@ class Sheet:
 def open_sheet(path: Path, target: str | None) -> Sheet:
     sample = list(islice(lines(path), SAMPLE_LINES))
     separator = _separator(sample, path)
-    rows = [row for row in records(sample, separator, path) if not _is_comment(row) or _is_header(row, target)]
-    typical = median_high([_numeric_cells(row) for row in rows if _numeric_cells(row)] or [math.inf])
-    start = next(
-        (i for i, row in enumerate(rows) if _numeric_cells(row) > typical / 2 and (i or not _is_header(row, target))),
-        None,
-    )
-    if start is None:
+    rows = list(records(sample, separator, path))
+    start = _first_data_row(rows, target)
+    if start >= len(rows):
         raise LrxError(
             f"{path}: holds neither rows of numbers nor image file names. Expected a table, a label list, "
             "an .npz, an .npy, an image or a folder of images."
         )
     width = median_high(len(row.cells) for row in rows[start:])
-    header = _header(path, sample, separator, rows[:start], rows[start].line, width)
+    header = _header(rows[start - 1], width) if start else []
     names = header or [str(column + 1) for column in range(width)]
     mark = decimal_mark(_body(path, separator, rows[start].line), path)
     return Sheet(path, separator, rows[start].line, tuple(names), bool(header), mark)
@@ -89,29 +86,41 @@ def open_sheet(path: Path, target: str | None) -> Sheet:
 
 def _separator(sample: list[str], path: Path) -> str:
     """The first separator that splits most lines and leaves a number in them."""
+    with_digits = [line for line in sample if any(map(str.isdigit, line))]
     for separator in (*SEPARATORS, " "):
-        rows = [row for row in records(sample, separator, path) if any(map(str.isdigit, "".join(row.cells)))]
-        split = [row for row in rows if len(row.cells) > 1 and _numeric_cells(row)]
-        # In "1,5 2,5" the comma is a decimal mark, and in "1, 5" it is the separator.
-        spaced = (
-            separator == ","
-            and any(" " in c and all(map(looks_numeric, c.split())) for r in split[:1] for c in r.cells[1:-1])
-            and '"' not in "".join(sample)
-        )
-        if split and 2 * len(split) >= len(rows) and not spaced:
+        if separator == "," and all(map(_has_blanks_between_numbers, with_digits[-3:])):
+            continue  # in "1,5 2,5" the comma is a decimal mark
+        split = [row for row in records(with_digits, separator, path) if len(row.cells) > 1 and _numeric_cells(row)]
+        if split and 2 * len(split) >= len(with_digits):
             return separator
     return ";"  # a single column
 
 
-def _header(path: Path, sample: list[str], separator: str, above: list[Record], line: int, width: int) -> list[str]:
-    """The line above the numbers, unless it is only a title. numpy.savetxt writes it as a comment."""
-    comments = [row for row in records(sample[: line - 1], separator, path) if _is_comment(row)]
-    cells = list((above or comments or [Record(0, [])])[-1].cells)
-    if cells and cells[0].startswith("#") and (cells[0] != "#" or len(cells) > width):
-        cells[:1] = cells[0].removeprefix("#").strip().split("\n") if cells[0] != "#" else []
-    if len(cells) < min(2, width) or (not above and len(cells) != width):
-        return []
-    return ["" if cell.startswith("Unnamed: ") else cell for cell in cells]
+def _has_blanks_between_numbers(line: str) -> bool:
+    words = line.split()
+    return len(words) > 1 and all(looks_numeric(word) and word.count(",") < 2 and word[-1] != "," for word in words)
+
+
+def _first_data_row(rows: list[Record], target: str | None) -> int:
+    """The row after the header that names the target; without one, the first row that is mostly numbers."""
+    counts = [0 if _is_comment(row) or _counts_columns(row) else _numeric_cells(row) for row in rows[:1]]
+    counts += [0 if _is_comment(row) else _numeric_cells(row) for row in rows[1:]]
+    typical = median_high([count for count in counts if count] or [0])
+    start = next((i for i, count in enumerate(counts) if count > typical / 2), len(rows))
+    if target and not looks_numeric(target):
+        for i in reversed(range(min(start + 1, len(rows)))):
+            if len(rows[i].cells) >= typical and folded(target) in map(folded, rows[i].cells):
+                return i + 1
+    return start
+
+
+def _header(row: Record, width: int) -> list[str]:
+    """The names in the line above the numbers, unless it is only a title. numpy.savetxt writes them as a comment."""
+    cells = row.cells
+    if _is_comment(row) and (cells[0] != "#" or len(cells) > width):
+        cells = [*filter(None, [cells[0][1:].strip()]), *cells[1:]]
+        cells = cells if len(cells) == width else []
+    return ["" if cell.startswith("Unnamed: ") else cell for cell in cells] if len(cells) >= min(2, width) else []
 
 
 def _body(path: Path, separator: str, first_line: int) -> Iterator[Record]:
@@ -120,17 +129,15 @@ def _body(path: Path, separator: str, first_line: int) -> Iterator[Record]:
 
 
 def _is_comment(row: Record) -> bool:
-    return row.cells[0].startswith("# ") or (row.cells[0] == "#" and not row.cells[1:2] == [""])
+    return row.cells[0] == "#" or row.cells[0].startswith("# ")
 
 
 def _numeric_cells(row: Record) -> int:
-    return sum(map(looks_numeric, row.cells))
+    """Missing values count, so that a first row with gaps is reported instead of passing for a header."""
+    return sum(looks_numeric(cell) or cell in _MISSING for cell in row.cells)
 
 
-def _is_header(row: Record, target: str | None) -> bool:
-    """Whether a row is a header despite its numbers: it names the target, or counts 0, 1, 2 as pandas does."""
+def _counts_columns(row: Record) -> bool:
+    """Whether a row is the header that pandas gives to unnamed columns: 0, 1, 2, …"""
     numbers = [cell for cell in row.cells if looks_numeric(cell)]
-    names = {folded(cell) for cell in row.cells if not looks_numeric(cell)}
-    return (len(numbers) > 2 and numbers == [str(i) for i in range(len(numbers))]) or (
-        bool(target) and folded(target or "") in names
-    )
+    return len(numbers) > 2 and numbers == [str(i) for i in range(len(numbers))]
