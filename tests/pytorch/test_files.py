@@ -60,6 +60,7 @@ CHECKPOINTS = {
     "parallel": lambda state: {"state_dict": prefixed(state, "module.")},
     "compiled": lambda state: {"model_state_dict": prefixed(state, "_orig_mod.module.")},
     "lightning": lambda state: {"state_dict": prefixed(state, "model.") | {"criterion.weight": torch.ones(5)}},
+    "tuple": lambda state: (state, 3),
     "training run": training_run,
 }
 

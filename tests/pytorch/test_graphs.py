@@ -190,3 +190,47 @@ def test_a_training_table_s_scaling_is_stored(task):
     assert (stored["lrx.task"], json.loads(stored["lrx.input_shapes"])) == (task, {"input": [2]})
     assert (preprocessing["columns"], preprocessing["mean"]) == (["b", "a"], [20, 3])
     assert preprocessing.get("target_mean") == (pytest.approx(2 / 3) if task == "regression" else None)
+
+
+def test_weight_standardisation_leaves_a_plain_convolution():
+    def forward(net, x):
+        weight = F.batch_norm(net.conv.weight.reshape(1, 4, -1), None, None, net.gain, training=True)
+        return F.conv2d(x, weight.reshape_as(net.conv.weight))
+
+    model = Lambda(forward, conv=nn.Conv2d(3, 4, 3), gain=nn.Parameter(torch.rand(4)))
+    assert_matches(export(model).output, model, 2, 3, 32, 32)
+    assert [(node.op_type, node.name) for node in onnx.load("model.onnx").graph.node] == [("Conv", "conv")]
+
+
+def test_the_sizes_of_fixed_axes_are_not_computed_at_run_time():
+    def forward(net, x):
+        heads = net.fc(x).reshape(x.shape[0], x.shape[1], 2, 4).transpose(1, 2)
+        return F.scaled_dot_product_attention(heads, heads, heads)
+
+    model = Lambda(forward, fc=nn.Linear(3, 8))
+    assert_matches(export(model, input_shape=(5, 3)).output, model, 4, 5, 3)
+    assert not layers("model.onnx", "Sqrt", "Constant")
+    assert len(layers("model.onnx", "Gather")) == 1  # the batch size
+
+
+class Branching(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.fc = nn.Linear(3, 3)
+
+    def forward(self, x):
+        y = -x if x.max() > 100 else self.fc(x)
+        return {"out": y, "shifted": x + 1}
+
+
+def test_torchscript_keeps_its_branches_and_may_return_a_dict():
+    model = Branching()
+    assert export(torch.jit.script(model)).outputs == ("out float32 [?, 3]", "shifted float32 [?, 3]")
+    assert_matches("model.onnx", lambda x: model(x)["out"], 4, 3)
+    np.testing.assert_array_equal(run("model.onnx", input=torch.full((1, 3), 200.0))[0], [[-200] * 3])
+
+
+def test_a_scripted_part_inside_an_ordinary_module():
+    model = nn.Sequential(torch.jit.script(convnet()), nn.Linear(5, 2))
+    assert_matches(export(model).output, model, 4, 3, 32, 32)
+    assert list(layers("model.onnx", "Conv", "Gemm")) == ["0.0.0", "0.3", "1"]

@@ -38,6 +38,8 @@ def find_model(saved: object, path: Path, key: str | None) -> tuple[nn.Module | 
 def _candidates(saved: object, where: str, depth: int = 0) -> Iterator[tuple[str, nn.Module | State]]:
     if isinstance(saved, nn.Module):
         yield where, saved
+    elif isinstance(saved, tuple | list):
+        yield from _candidates({str(index): item for index, item in enumerate(saved[:8])}, where, depth)
     elif isinstance(saved, Mapping) and depth < 4:
         named = {name: value for name, value in saved.items() if isinstance(name, str)}
         state = {name: value for name, value in named.items() if isinstance(value, torch.Tensor)}

@@ -46,6 +46,10 @@ class Converted:
     assumptions: tuple[str, ...]
 
 
+class _NoGraph(Mismatch):
+    """An exporter gave up."""
+
+
 def convert(
     model: Any, output: Path, request: Request, inputs: Inputs, named: Preprocessing, task: Task | None, seed: int
 ) -> Converted:
@@ -84,7 +88,8 @@ def _first_verified(jobs: list[Job], entries: dict[str, str], output: Path) -> t
                 return job, model, _save_verified(model, job, output)
             except Mismatch as failure:
                 failures.append(failure)
-    raise LrxError(f"{job.source.architecture}: {failures[0]}. Nothing was written.{_way_out(job)}") from failures[0]
+    way_out = "" if isinstance(failures[0], _NoGraph) else _way_out(job)
+    raise LrxError(f"{job.source.architecture}: {failures[0]}. Nothing was written.{way_out}") from failures[0]
 
 
 def _graph(exporter: Callable[[Job], Exported], job: Job) -> Model:
@@ -93,9 +98,9 @@ def _graph(exporter: Callable[[Job], Exported], job: Job) -> Model:
             proto = tidy(exporter(job))
             declare(proto.graph, job)
         except LrxError as error:
-            raise Mismatch(str(error)) from error
+            raise _NoGraph(str(error)) from error
         except Exception as error:
-            raise Mismatch(f"PyTorch could not export it ({first_line(error.__cause__ or error)})") from error
+            raise _NoGraph(f"PyTorch could not export it ({first_line(error.__cause__ or error)})") from error
         return Model.from_proto(proto)
 
 

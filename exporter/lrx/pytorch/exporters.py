@@ -12,13 +12,12 @@ import onnx
 import torch
 from onnx import numpy_helper
 from torch import nn
-from torch.overrides import TorchFunctionMode
 
 from lrx.core.errors import LrxError
-from lrx.pytorch.branches import ValueGuard
 from lrx.pytorch.forward import Flat
 from lrx.pytorch.quiet import silent
 from lrx.pytorch.source import Source
+from lrx.pytorch.tracing import PREFIX, traceable
 from lrx.pytorch.trials import Plan
 
 OPSET = 20
@@ -48,14 +47,13 @@ def exporters_for(source: Source) -> list[Callable[[Job], Exported]]:
 
 def by_tracing(job: Job) -> Exported:
     """The graph is exported with its weights as inputs, so that they are copied once and its size has no limit."""
-    scripted = isinstance(job.source.module, torch.jit.ScriptModule)
-    module = job.source.module if scripted else _Guarded(job.model)
     axes = {new: job.plan.axis_names(old) for new, old in zip(job.inputs, job.plan.traced, strict=True)}
+    inputs = tuple(tensor.clone() for tensor in job.plan.traced.values())
     file: Any = io.BytesIO()
     with silent(), torch.no_grad():
         torch.onnx.export(
-            module,
-            tuple(tensor.clone() for tensor in job.plan.traced.values()),
+            traceable(job.model, inputs),
+            inputs,
             file,
             dynamo=False,
             opset_version=OPSET,
@@ -67,9 +65,8 @@ def by_tracing(job: Job) -> Exported:
             do_constant_folding=False,  # or BatchNorm is folded into its Conv
         )
     proto = onnx.load_model_from_string(file.getvalue())
-    prefix = "" if scripted else "flat.model."
-    _attach_weights(proto.graph, job, prefix)
-    return _checked(proto, _owners(job.source.module, prefix))
+    _attach_weights(proto.graph, job)
+    return _checked(proto, _owners(job.source.module, PREFIX))
 
 
 def by_program(job: Job) -> Exported:
@@ -94,34 +91,11 @@ def by_program(job: Job) -> Exported:
     return _checked(exported.model_proto, _owners(job.source.module, "model."))
 
 
-class _Guarded(nn.Module):
-    def __init__(self, flat: Flat) -> None:
-        super().__init__()
-        self.flat = flat
-        self.training = False
-
-    def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        with _KeepBatch(), ValueGuard(tensors):
-            return self.flat.forward(*tensors)
-
-
-class _KeepBatch(TorchFunctionMode):
-    """A bare squeeze() drops the axes that it drops in the example, and so spares a batch of one."""
-
-    def __torch_function__(
-        self, func: Any, types: object, args: tuple[Any, ...] = (), kwargs: dict[str, Any] | None = None
-    ) -> Any:
-        if func in (torch.squeeze, torch.Tensor.squeeze) and len(args) == 1 and not kwargs:
-            kept = [size for size in args[0].shape if size != 1]
-            return args[0].reshape(kept)
-        return func(*args, **kwargs or {})
-
-
-def _attach_weights(graph: onnx.GraphProto, job: Job, prefix: str) -> None:
+def _attach_weights(graph: onnx.GraphProto, job: Job) -> None:
     for index, value in reversed(list(enumerate(graph.input))):
         if value.name not in job.inputs:
             tensor: Any = job.source.module
-            for part in value.name.removeprefix(prefix).split("."):
+            for part in value.name.removeprefix(PREFIX).split("."):
                 tensor = getattr(tensor, part)
             graph.initializer.append(numpy_helper.from_array(tensor.detach().numpy(), value.name))
             del graph.input[index]

@@ -17,7 +17,8 @@ Tensors = dict[str, torch.Tensor]
 def parameters(module: nn.Module) -> dict[str, bool]:
     """The names that `forward` takes, each with whether it is required."""
     if isinstance(module, torch.jit.ScriptModule):
-        return {argument.name: not argument.has_default_value() for argument in module.forward.schema.arguments[1:]}
+        method: Any = module.forward
+        return {argument.name: not argument.has_default_value() for argument in method.schema.arguments[1:]}
     named = [p for p in inspect.signature(module.forward).parameters.values() if "VAR" not in p.kind.name]
     return {parameter.name: parameter.default is parameter.empty for parameter in named}
 

@@ -30,7 +30,7 @@ def load_script(path: Path, trust: bool) -> Source:
 
 def refuse_training_trace(module: torch.jit.ScriptModule) -> None:
     """A trace holds `training` as a constant, which eval() does not reach."""
-    graph = module.inlined_graph
+    graph: Any = module.inlined_graph
     for operator, position in _TRAINING_FLAGS.items():
         for node in graph.findAllNodes(f"aten::{operator}"):
             without_statistics = operator == "batch_norm" and node.inputsAt(3).node().mustBeNone()

@@ -1,6 +1,7 @@
 """From an exporter's graph to one whose layers read their weights directly."""
 
 import math
+from typing import Any
 
 import numpy as np
 import onnx
@@ -9,8 +10,6 @@ from onnx import helper, numpy_helper
 from lrx.core.tensors import Array
 from lrx.pytorch.exporters import Exported
 from lrx.pytorch.names import name_layers, name_weights, nodes, unique
-
-_FOLDED_ELEMENTS = 512 * 512  # a larger constant is only stored if the model has a weight as large
 
 
 def tidy(exported: Exported) -> onnx.ModelProto:
@@ -21,8 +20,9 @@ def tidy(exported: Exported) -> onnx.ModelProto:
     name_weights(proto.graph, exported.owners)
     _rearrange_weights(proto.graph)
     if _has_work_to_fold(proto.graph):
-        proto = _folded(proto)
-        _lift_constants(proto.graph)
+        from lrx.pytorch.folding import folded
+
+        proto = folded(proto)
     _drop_added_biases(proto.graph, {name for names in exported.owners.values() for name in names})
     _separate_statistics(proto.graph)
     _drop_unused_weights(proto.graph)
@@ -80,23 +80,6 @@ def _has_work_to_fold(graph: onnx.GraphProto) -> bool:
     return any(node.op_type in ("Shape", "Identity", "CastLike") or constants >= {*node.input} for node in graph.node)
 
 
-def _folded(proto: onnx.ModelProto) -> onnx.ModelProto:
-    from onnxscript import ir, optimizer
-
-    limit = max([_FOLDED_ELEMENTS, *(math.prod(tensor.dims) for tensor in proto.graph.initializer)])
-    model = ir.from_proto(proto)
-    optimizer.inline(model)
-    optimizer.fold_constants(
-        model,
-        onnx_shape_inference=True,
-        input_size_limit=limit,
-        output_size_limit=limit,
-        should_fold=lambda node: node.op_type == "ConstantOfShape" or None,
-    )
-    optimizer.remove_unused_nodes(model)
-    return ir.to_proto(model)
-
-
 def _drop_added_biases(graph: onnx.GraphProto, trained: set[str]) -> None:
     added = {tensor.name: tensor for tensor in graph.initializer if tensor.name not in trained}
     for node in nodes(graph):
@@ -130,6 +113,7 @@ def _strip_traces(proto: onnx.ModelProto) -> None:
     """Stack traces hold local paths. Inner shapes may hold the example's sizes, and the runtime infers its own."""
     graph = proto.graph
     del graph.value_info[:]
-    for part in (graph, *nodes(graph), *graph.input, *graph.output, *graph.initializer):
+    parts: list[Any] = [graph, *nodes(graph), *graph.input, *graph.output, *graph.initializer]
+    for part in parts:
         part.ClearField("doc_string")
         part.ClearField("metadata_props")

@@ -92,4 +92,4 @@ def _imagenet_classes(count: int | None) -> tuple[str, ...] | None:
     if not count or not (subset := infer_imagenet_subset({"num_classes": count})):
         return None
     info = ImageNetInfo(subset)
-    return tuple(f"{synset} {info.label_name_to_description(synset, detailed=True)}" for synset in info.label_names())
+    return tuple(f"{synset} {info.label_name_to_description(synset)}" for synset in info.label_names())

@@ -92,7 +92,7 @@ def required_trial(model: Flat, inputs: Tensors) -> Trial:
         raise
     except Exception as error:
         raise LrxError(
-            f"The model fails in PyTorch on {_shapes(inputs)}: {first_line(error)} "
+            f"The model fails in PyTorch on {_shapes(inputs)} ({first_line(error)}). "
             "Check --input-shape (without the batch axis) or --example (batch first, preprocessed). "
             "For a model that takes one batch size only, add --fixed-batch N."
         ) from error

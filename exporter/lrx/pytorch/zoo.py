@@ -125,7 +125,7 @@ class _Unallocated(TorchFunctionMode):
     ) -> Any:
         kwargs = kwargs or {}
         if func is torch.empty:
-            return func(*args, **kwargs | {"device": "meta"})
+            kwargs = {**kwargs, "device": "meta"}
         subject = args[0] if args else kwargs.get("tensor")
         in_place = func.__name__.endswith("_") and not func.__name__.endswith("__")
         if in_place and isinstance(subject, torch.Tensor) and subject.is_meta:
