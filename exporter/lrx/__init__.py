@@ -1,1 +1,54 @@
-"""lrx."""
+"""Smaller, faster ONNX models that say how sure they are, without retraining.
+
+Each function below is one command of `lrx`. They load on first use, so that `import lrx` is instant.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from lrx.core.errors import LrxError
+from lrx.core.progress import watching
+
+if TYPE_CHECKING:
+    from lrx.api.bench import BenchResult, bench
+    from lrx.api.bundle import BundleResult, bundle
+    from lrx.api.check import CheckResult, check
+    from lrx.api.export import ExportResult, export
+    from lrx.api.inspect import InspectResult, inspect
+    from lrx.api.record import RecordResult, record
+    from lrx.api.rewrite import RewriteResult, rewrite
+    from lrx.api.sample import SampleResult, sample
+    from lrx.api.sweep import SweepResult, sweep
+
+__all__ = [
+    "BenchResult",
+    "BundleResult",
+    "CheckResult",
+    "ExportResult",
+    "InspectResult",
+    "LrxError",
+    "RecordResult",
+    "RewriteResult",
+    "SampleResult",
+    "SweepResult",
+    "bench",
+    "bundle",
+    "check",
+    "export",
+    "inspect",
+    "record",
+    "rewrite",
+    "sample",
+    "sweep",
+    "watching",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'lrx' has no attribute {name!r}")
+    return getattr(import_module(f"lrx.api.{name.removesuffix('Result').lower()}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

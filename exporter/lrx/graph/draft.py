@@ -5,7 +5,7 @@ packed tensors. So a Draft gives graphsurgeon the wiring alone. Every node, tens
 alone is copied back from the source, byte for byte.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -50,7 +50,14 @@ class Draft:
 
     @classmethod
     def blank(cls) -> "Draft":
-        return cls(Model(helper.make_model(onnx.GraphProto(name="lrx"), ir_version=9, opset_imports=[helper.make_opsetid("", 18)]), {}))
+        return cls(
+            Model(
+                helper.make_model(
+                    onnx.GraphProto(name="lrx"), ir_version=9, opset_imports=[helper.make_opsetid("", 18)]
+                ),
+                {},
+            )
+        )
 
     def tensor(self, name: str) -> gs.Tensor:
         if not name:
@@ -70,6 +77,18 @@ class Draft:
             name = f"{wanted}_{count}"
         self._taken.add(name)
         return name
+
+    def release(self, name: str, *, unless: bool = False) -> None:
+        """Free the name of a node or a stored tensor that the edit removes, for the one that takes its place."""
+        if not unless and not (name in self.tensors and self.tensors[name].inputs):
+            self._taken.discard(name)
+
+    def claim(self, name: str) -> None:
+        """Free `name` for a new output, by renaming the computed tensor that has it."""
+        if name in self.tensors and not self.tensors[name].inputs:
+            raise LrxError(f"The model has an input or weight called {name}, which lrx needs as an output's name.")
+        if name in self.tensors:
+            self.tensors[name].name = self.unique(name)
 
     def constant(self, name: str, values: Array) -> gs.Constant:
         return gs.Constant(self.unique(name), np.asarray(values, order="C"))
@@ -101,8 +120,19 @@ class Draft:
         old.inputs.clear()
         maker.outputs = [old]
 
-    def finish(self, *, prune: bool = False) -> Model:
-        """The edited model, without what the edit made unused. `prune` also drops what was unused before."""
+    def duplicate(self, node: gs.Node, renamed: Mapping[str, gs.Tensor]) -> None:
+        """Add a copy of a source node, which reads and makes the `renamed` tensors in place of its own."""
+        inputs, outputs = ([renamed.get(t.name, t) for t in side] for side in (node.inputs, node.outputs))
+        copy = gs.Node(node.op, self.unique(node.name or node.op), dict(node.attrs), inputs, outputs)
+        self._origins[id(copy)] = self.origin(node)
+        self.graph.nodes.append(copy)
+
+    def finish(self, *, prune: bool = False, keep_shapes: bool = True) -> Model:
+        """The edited model, without what the edit made unused.
+
+        `prune` also drops what was unused before. An edit that changes the batch size inside the graph must not
+        `keep_shapes`, the source's record of its tensors' shapes.
+        """
         idle = [] if prune else [output for node in self._idle_nodes for output in node.outputs]
         nodes = upstream([*self.graph.outputs, *idle], order=self.graph.nodes)
         read = {t.name: t for t in (*(t for node in nodes for t in node.inputs), *self.graph.outputs)}
@@ -110,13 +140,14 @@ class Draft:
         for field in ("node", "initializer", "input", "output", "value_info"):
             proto.graph.ClearField(field)
         proto.graph.node.extend(self._export(node) for node in nodes)
-        kept = read.keys() if prune else read.keys() | self._idle_tensors
+        kept = {name for name, tensor in read.items() if not isinstance(tensor, gs.Constant)}
+        kept |= set() if prune else self._idle_tensors
         proto.graph.initializer.extend(t for name, t in self.source.initializers.items() if name in kept)
         blobs = {name: blob for name, blob in self.source.blobs.items() if name in kept}
         for tensor in read.values():
             if isinstance(tensor, gs.Constant):
                 proto.graph.initializer.append(_store(tensor, blobs))
-        self._declare(proto, {output.name for node in nodes for output in node.outputs})
+        self._declare(proto, {output.name for node in nodes for output in node.outputs} if keep_shapes else set())
         return Model(proto, blobs)
 
     def _import(self, proto: onnx.NodeProto) -> gs.Node:
@@ -140,6 +171,8 @@ class Draft:
         captured = sorted(_captured(proto))
         direct = len(inputs) - len(captured)
         proto.input[:], proto.output[:] = inputs[:direct], outputs
+        if proto.name != node.name:
+            proto.name = node.name
         _rename_captured(proto, dict(zip(captured, inputs[direct:], strict=True)))
         return proto
 

@@ -95,9 +95,13 @@ def _mapped(tensor: TensorProto, file: Path) -> Array:
     side = file.parent / info.location
     # A link may lead elsewhere only together with the model, as in a Hugging Face cache.
     if not any(side.resolve().is_relative_to(home) for home in (file.parent.resolve(), file.resolve().parent)):
-        raise LrxError(f"{file}: takes {tensor.name} from {info.location}, outside its own folder. lrx will not read it.")
+        raise LrxError(
+            f"{file}: takes {tensor.name} from {info.location}, outside its own folder. lrx will not read it."
+        )
     if not side.is_file():
-        raise LrxError(f"{file}: its weights are in the side file {info.location}, which is missing. Copy it beside it.")
+        raise LrxError(
+            f"{file}: its weights are in the side file {info.location}, which is missing. Copy it beside it."
+        )
     try:
         return np.memmap(side, np.uint8, "r", offset=info.offset or 0, shape=info.length)
     except ValueError as error:

@@ -3,8 +3,8 @@
 import ast
 import math
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from typing import Any, TypeVar
 
@@ -37,6 +37,7 @@ class Layer:
     attrs: Mapping[str, Any] = field(default_factory=dict)
     weight: Weight | None = None
     obstacle: str | None = None  # why it cannot be factorised
+    bias: Array | None = None  # [outputs], all that the node adds; None if that is computed or differs by row
 
     @property
     def linear(self) -> bool:
@@ -117,6 +118,7 @@ def find_layers(model: Model) -> list[Layer]:
 def find_norms(model: Model) -> list[Norm]:
     """Every BatchNormalization, in running order."""
     draft, names, norms = Draft(model), _Names(), []
+    names.avoid(name.rpartition(".")[0] for name in draft.tensors if name.endswith((".mean", ".var")))  # see Norm.keys
     for node in draft.graph.nodes:
         if node.op == _NORM:
             norms.append(norm_at(draft, node, names.of(draft.origin(node), node.inputs[1].name)))
@@ -165,7 +167,19 @@ def _layer(draft: Draft, node: gs.Node, varying: set[str], names: "_Names") -> L
         return Layer(*place, found, "it is a transposed convolution")
     if node.attrs.get("group", 1) > 1:
         return Layer(*place, found, "it is a grouped or depthwise convolution")
-    return Layer(*place, found, None if node.inputs[0].name in varying else "its input is a constant")
+    if node.inputs[0].name not in varying:
+        return Layer(*place, found, "its input is a constant")
+    layer = Layer(*place, found)
+    return replace(layer, bias=_bias(draft, node, layer.shape[0]))
+
+
+def _bias(draft: Draft, node: gs.Node, outputs: int) -> Array | None:
+    if len(node.inputs) < 3 or not node.inputs[2].name:
+        return np.zeros(outputs)
+    found = weight(draft, node.inputs[2])
+    if isinstance(found, str) or math.prod(found.values.shape[:-1]) != 1:
+        return None
+    return np.broadcast_to(found.values.astype(np.float64).ravel() * node.attrs.get("beta", 1.0), outputs)
 
 
 class _Names:
@@ -173,6 +187,9 @@ class _Names:
 
     def __init__(self) -> None:
         self._taken: set[str] = set()
+
+    def avoid(self, names: Iterable[str]) -> None:
+        self._taken.update(names)
 
     def of(self, node: onnx.NodeProto, weight_name: str) -> str:
         wanted = name = _module_path(node, weight_name)

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import onnxruntime as ort
@@ -161,7 +160,7 @@ def _open(model: Model, device: Device, optimize: bool, *, capture: bool) -> ort
     options = _options(optimize)
     if device.kind == "cuda":
         options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
-    proto, files, buffers = copied(model.proto), [], list[Any]()
+    proto, files, buffers = copied(model.proto), list[str](), list[Array]()
     for tensor in proto.graph.initializer:
         if tensor.name in model.blobs:  # numbered, because ONNX Runtime reads a location as a path
             files.append(f"weights{len(files)}")
@@ -198,5 +197,7 @@ def _padded(array: Array, rows: int) -> Array:
 
 def _joined(parts: list[Array], name: str, width: int) -> Array:
     if parts[0].shape[:1] != (width,):
-        raise LrxError(f"The output {name} has shape {list(parts[0].shape)} for {width} inputs: the batch is not first.")
+        raise LrxError(
+            f"The output {name} has shape {list(parts[0].shape)} for {width} inputs: the batch is not first."
+        )
     return parts[0] if len(parts) == 1 else np.concatenate(parts)

@@ -1,0 +1,3 @@
+from lrx.cli.main import main
+
+main()

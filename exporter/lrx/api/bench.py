@@ -1,0 +1,72 @@
+"""`lrx bench`: latency and throughput."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from lrx.api.opening import open_model, require_range
+from lrx.core.errors import LrxError
+from lrx.core.files import PathLike
+from lrx.core.progress import note, track
+from lrx.evaluate.shapes import example_feeds
+from lrx.evaluate.timing import race
+from lrx.runtime.devices import choose_device
+from lrx.runtime.session import Session
+
+
+@dataclass(frozen=True)
+class Timing:
+    model: Path
+    batch_size: int
+    runs: int
+    p50_ms: float
+    p90_ms: float
+    p99_ms: float
+    throughput: float  # inputs a second, at the median latency
+    speedup: float | None  # the reference's median latency over this one
+
+
+@dataclass(frozen=True)
+class BenchResult:
+    model: Path
+    against: Path | None
+    device: str
+    timings: tuple[Timing, ...]
+
+
+def bench(
+    model: PathLike | None = None,
+    *,
+    against: PathLike | None = None,
+    batch_sizes: Sequence[int] = (1, 8, 32),
+    seconds: float = 2.0,
+    device: str = "auto",
+) -> BenchResult:
+    """Time `model`, turn about with `against`, for at least `seconds` and 5 runs at each batch size.
+
+    The times include the copies to and from the device. An MCBN model runs with its running statistics folded in.
+    """
+    require_range("--seconds", seconds, 0, 3600)
+    for size in batch_sizes:
+        require_range("--batch-size", size, 1, 2**16)
+    opened = [open_model(model), *([] if against is None else [open_model(against)])]
+    if len({len(each.model.inputs) for each in opened}) > 1:
+        raise LrxError(f"--against {against}: takes other inputs than {opened[0].path}.")
+    if fixed := next((each.model.fixed_batch for each in opened if each.model.fixed_batch), None):
+        note(f"The batch size is fixed at {fixed}.")
+        batch_sizes = [fixed]
+    target, timings = choose_device(device), []
+    sessions = [Session(each.model, target, steady=True) for each in opened]
+    for size in track(batch_sizes, "Timing"):
+        values = example_feeds(opened[0].model, size, announce=size == batch_sizes[0]).values()
+        feeds = {spec.name: x for each in opened for spec, x in zip(each.model.inputs, values, strict=True)}
+        latencies = race(sessions, feeds, seconds=seconds, runs=5)
+        percentiles = 1e3 * np.percentile(latencies, [50, 90, 99], axis=1).T
+        for index, (p50, p90, p99) in enumerate(percentiles.tolist()):
+            speedup = float(percentiles[1, 0] / p50) if index == 0 and against is not None else None
+            timings.append(
+                Timing(opened[index].path, size, latencies.shape[1], p50, p90, p99, 1e3 * size / p50, speedup)
+            )
+    return BenchResult(opened[0].path, None if against is None else opened[1].path, str(target), tuple(timings))

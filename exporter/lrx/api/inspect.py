@@ -1,0 +1,92 @@
+"""`lrx inspect`: a model's layers and what they cost."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from lrx.api.opening import open_model
+from lrx.core.errors import LrxError
+from lrx.core.files import PathLike
+from lrx.core.progress import note, track
+from lrx.core.results import bulky
+from lrx.core.tensors import Array
+from lrx.evaluate.shapes import example_feeds
+from lrx.graph.layers import Layer, find_layers, find_norms
+from lrx.graph.model import Model
+from lrx.lowrank import costs
+from lrx.lowrank.costs import Footprint
+from lrx.lowrank.svd import singular_values
+
+
+@dataclass(frozen=True)
+class LayerInfo:
+    name: str
+    op: str
+    shape: tuple[int, ...]  # [outputs, inputs, *window]
+    weights: int
+    macs: int | None  # for one input
+    break_even: int | None
+    obstacle: str | None  # why it cannot be factorised
+    singular_values: Array | None = bulky()
+
+
+@dataclass(frozen=True)
+class NormInfo:
+    name: str
+    channels: int
+    exposed: bool  # whether its statistics are inputs of the model
+    obstacle: str | None  # why it cannot be sampled
+
+
+@dataclass(frozen=True)
+class InspectResult:
+    model: Path
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    opset: int
+    weights: int
+    macs: int | None
+    bytes: int
+    layers: tuple[LayerInfo, ...]
+    batchnorms: tuple[NormInfo, ...]
+
+
+def inspect(model: PathLike | None = None, *, spectra: bool = False) -> InspectResult:
+    """List the layers with weights, and the BatchNorms. `spectra` also computes each layer's singular values."""
+    opened = open_model(model, prefer_default=True)
+    plain, layers = opened.model, find_layers(opened.model)
+    prints, exposed = footprints_or_none(plain, layers), {norm.name for norm in opened.exposed or ()}
+    infos = tuple(_info(x, prints, spectra) for x in (track(layers, "Decomposing") if spectra else layers))
+    return InspectResult(
+        model=opened.path,
+        inputs=tuple(map(str, plain.inputs)),
+        outputs=tuple(map(str, plain.outputs)),
+        opset=plain.opset,
+        weights=plain.weight_count,
+        macs=None if prints is None else sum(info.macs or 0 for info in infos),
+        bytes=plain.nbytes,
+        layers=infos,
+        batchnorms=tuple(NormInfo(n.name, n.channels, n.name in exposed, n.obstacle) for n in find_norms(plain)),
+    )
+
+
+def footprints_or_none(model: Model, layers: list[Layer]) -> dict[str, Footprint] | None:
+    """A model that does not run on made-up inputs can still be listed and factorised."""
+    try:
+        return costs.footprints(model, layers, example_feeds(model, announce=True))
+    except LrxError as error:
+        note(f"MACs are not counted. {error}")
+        return None
+
+
+def _info(layer: Layer, prints: dict[str, Footprint] | None, spectra: bool) -> LayerInfo:
+    usable = not layer.obstacle
+    return LayerInfo(
+        name=layer.name,
+        op=layer.op,
+        shape=layer.shape,
+        weights=layer.size,
+        macs=costs.macs(layer, prints[layer.name]) if prints and layer.weight else None,
+        break_even=costs.break_even(layer) if usable else None,
+        obstacle=layer.obstacle,
+        singular_values=singular_values(layer) if usable and spectra else None,
+    )

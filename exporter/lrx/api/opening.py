@@ -1,0 +1,124 @@
+"""What the commands share: finding and opening a model, and opening data for it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import TypedDict
+
+from lrx.core.errors import LrxError
+from lrx.core.files import PathLike, writable
+from lrx.core.preprocessing import METADATA_KEY, Preprocessing
+from lrx.core.progress import note
+from lrx.data.classes import read_classes
+from lrx.data.dataset import Dataset
+from lrx.data.labels import Labels
+from lrx.data.sources import open_data
+from lrx.evaluate.shapes import example_shapes
+from lrx.evaluate.subject import Subject, prepare
+from lrx.graph.files import load, save, side_files
+from lrx.graph.layers import Norm, inlined
+from lrx.graph.model import Model
+from lrx.passes.norm_inputs import restore
+from lrx.runtime.session import Session, load_error
+
+
+class Reading(TypedDict, total=False):
+    """How data is read. What is left out comes from the model, where export stored it."""
+
+    task: str | None
+    limit: int | None  # only the first inputs
+    normalize: str | None
+    mean: Sequence[float] | None
+    std: Sequence[float] | None
+    resize: int | None
+    interpolation: str | None
+    classes: PathLike | None
+    target: str | None
+
+
+@dataclass(frozen=True)
+class Opened:
+    path: Path
+    model: Model  # plain: an MCBN model has its running statistics back in place
+    exposed: list[Norm] | None  # the norms whose statistics the file takes as inputs
+    preprocessing: Preprocessing
+    reading: Reading
+
+    def subject(self, edited: Model | None = None) -> Subject:
+        """The model, or an edited version of it, ready to be scored."""
+        return self._subject if edited is None else prepare(edited, self._subject.task, self.preprocessing)
+
+    @cached_property
+    def _subject(self) -> Subject:
+        return prepare(self.model, self.reading.get("task"), self.preprocessing)
+
+    def data(self, source: object, scored: Subject | None = None) -> Dataset:
+        """`source` as this model's inputs. Labels are read only for a subject that is `scored` on them."""
+        labels = Labels(scored.task, scored.count) if scored and scored.task else None
+        limit, shapes = self.reading.get("limit"), example_shapes(self.model)
+        return open_data(
+            source, self.model.inputs, self.preprocessing, labels=labels, limit=limit, example_shapes=shapes
+        )
+
+    def output(self, path: PathLike, *others: object) -> Path:
+        """`path`, once it is known to be none of the command's inputs."""
+        return writable(path, [self.path, *side_files(self.model), self.reading.get("classes"), *others])
+
+
+def open_model(path: PathLike | None, reading: Reading | None = None, *, prefer_default: bool = False) -> Opened:
+    reading = reading or Reading()
+    if unknown := reading.keys() - Reading.__optional_keys__:
+        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    file = _only_model(prefer_default) if path is None else Path(path)
+    model, exposed = restore(inlined(load(file)))
+    if not model.inputs:
+        raise LrxError(f"{file}: the model takes no input.")
+    stored = Preprocessing.from_json(model.metadata.get(METADATA_KEY, "{}"))
+    return Opened(file, model, exposed, stored.overridden_by(_named(reading)), reading)
+
+
+def write_model(model: Model, path: Path, source: Model) -> None:
+    """Save `model`, but only if ONNX Runtime loads the file, as it does `source`."""
+
+    def verify(staged: Path) -> None:
+        if problem := load_error(staged):
+            try:
+                Session(source, optimize=False)
+            except LrxError:
+                return note("ONNX Runtime cannot load the source model either, so the result was not tried in it.")
+            raise LrxError(f"{path}: not written, because ONNX Runtime would not load it: {problem}")
+        return None
+
+    save(model, path, verify)
+
+
+def require_range(flag: str, value: float | None, least: float, most: float = float("inf")) -> None:
+    if value is not None and not least <= value <= most:
+        expected = f"{least} or more" if most == float("inf") else f"{least} to {most}"
+        raise LrxError(f"{flag} {value}: expected {expected}.")
+
+
+def _named(reading: Reading) -> Preprocessing:
+    mean, std, classes = reading.get("mean"), reading.get("std"), reading.get("classes")
+    return Preprocessing(
+        normalize=reading.get("normalize"),
+        mean=None if mean is None else tuple(map(float, mean)),
+        std=None if std is None else tuple(map(float, std)),
+        resize=reading.get("resize"),
+        interpolation=reading.get("interpolation"),
+        target=reading.get("target"),
+        classes=None if classes is None else read_classes(classes),
+    )
+
+
+def _only_model(prefer_default: bool) -> Path:
+    found = sorted(file for file in Path().iterdir() if file.suffix.lower() == ".onnx" and file.is_file())
+    if prefer_default and Path("model.onnx") in found:
+        found = [Path("model.onnx")]
+    if not found:
+        raise LrxError("There is no .onnx file in this folder. Name the model, or make one with `lrx export`.")
+    if len(found) > 1:
+        raise LrxError(f"This folder holds several models. Name one: {', '.join(map(str, found))}.")
+    note(f"Using {found[0]}.")
+    return found[0]

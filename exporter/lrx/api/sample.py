@@ -1,0 +1,141 @@
+"""`lrx sample`: predictions with their uncertainty."""
+
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Unpack
+
+import numpy as np
+
+from lrx.api.opening import Reading, open_model, require_range
+from lrx.core.errors import LrxError
+from lrx.core.files import PathLike
+from lrx.core.progress import note
+from lrx.core.results import bulky
+from lrx.core.tasks import Task
+from lrx.core.tensors import Array, Feeds
+from lrx.evaluate.quality import Detection, Quality
+from lrx.evaluate.subject import best_batch_size
+from lrx.mcbn.assess import Example, Passes, collect, detections, qualities
+from lrx.mcbn.draws import Method, schedule
+from lrx.mcbn.holdout import summary_for, uncertainties
+from lrx.mcbn.listing import write_listing
+from lrx.mcbn.sampling import Sampler
+from lrx.mcbn.statistics import read_statistics, write_arrays
+from lrx.runtime.devices import choose_device
+
+
+@dataclass(frozen=True)
+class SampleResult:
+    model: Path
+    stats: Path
+    output: Path | None
+    csv: Path | None
+    task: str
+    method: str
+    passes: int
+    inputs: int
+    device: str
+    draws: tuple[int, ...] | None  # the recorded draws that `shared` used, in order
+    uncertainty: dict[str, float]  # the mean of each kind
+    top1: float | None  # these four repeat MCBN's row of `quality`
+    top5: float | None
+    nll: float | None
+    rmse: float | None
+    quality: tuple[Quality, ...]
+    curve: tuple[Passes, ...]
+    ood: tuple[Detection, ...]
+    threshold: float | None
+    rejected: float | None  # percent of the inputs
+    ood_rejected: float | None
+    arrays: Feeds = bulky()  # what `output` holds
+    names: tuple[str, ...] = bulky()
+    labels: Array | None = bulky()
+    classes: tuple[str, ...] | None = bulky()
+    examples: tuple[Example, ...] = bulky()
+
+
+def sample(
+    model: PathLike | None = None,
+    data: object = None,
+    output: PathLike | None = None,
+    *,
+    stats: PathLike,
+    passes: int = 32,
+    method: str = "shared",
+    keep_samples: bool = False,
+    ood: object = None,
+    reject_rate: float | None = None,
+    reject_by: str | None = None,
+    csv: PathLike | None = None,
+    pictures: bool = False,
+    seed: int = 0,
+    device: str = "auto",
+    batch_size: int | None = None,
+    **reading: Unpack[Reading],
+) -> SampleResult:
+    """Run every input of `data` under `passes` draws from `stats`, and reduce them.
+
+    The arrays go to `output` and one row for each input to `csv`, if those are given. With labels, the result is scored
+    beside the unsampled model. `ood` is data that the model should be unsure of. `pictures` keeps small copies of the
+    most and least certain inputs.
+    """
+    require_range("--seed", seed, 0)
+    if data is None:
+        raise LrxError("sample needs --data DATA: the inputs to predict.")
+    if output is not None and csv is None and Path(output).suffix.lower() == ".csv":
+        output, csv = None, output
+    opened = open_model(model, reading)
+    path, listing = (opened.output(each, stats, data, ood) if each else None for each in (output, csv))
+    if path and listing and path.resolve() == listing.resolve():
+        raise LrxError(f"{path}: is named for both -o and --csv. Give two names.")
+    statistics, subject = read_statistics(stats, opened.model, opened.exposed), opened.subject()
+    plan = schedule(statistics, Method.named(method), passes, seed)
+    summary = summary_for(subject, plan, statistics.holdout, reject_rate, reject_by)
+    task, dataset, odd_data = summary.task, opened.data(data, subject), None if ood is None else opened.data(ood)
+    if task is Task.REGRESSION and summary.noise is None:
+        note("There is no `std`: its observation noise is fitted by `lrx record --holdout DATA`, on data with targets.")
+    target = choose_device(device)
+
+    sampler = Sampler(subject, plan, target, best_batch_size(opened.model, target, batch_size))
+    gather = partial(collect, sampler, summary, plain=dataset.labelled or odd_data is not None)
+    run = gather(dataset, "Sampling", keep_samples=keep_samples, pictures=pictures)
+    odd = odd_data and gather(odd_data, "Sampling the odd inputs", keep_samples=False, pictures=False)
+    if path:
+        write_arrays(run.arrays, path)
+    if listing:
+        write_listing(run, task, opened.preprocessing.classes, listing)
+    quality = qualities(run, task, statistics.holdout)
+    ours = quality[0] if quality else Quality("")
+    return SampleResult(
+        model=opened.path,
+        stats=Path(stats),
+        output=path,
+        csv=listing,
+        task=task,
+        method=plan.method,
+        passes=passes,
+        inputs=len(run.names),
+        device=str(target),
+        draws=None if plan.recorded is None else tuple(plan.recorded.tolist()),
+        uncertainty={name: float(run.arrays[name].mean(dtype=np.float64)) for name in uncertainties(task)},
+        top1=ours.top1,
+        top5=ours.top5,
+        nll=ours.nll,
+        rmse=ours.rmse,
+        quality=quality,
+        curve=run.curve,
+        ood=detections(run, odd, task) if odd else (),
+        threshold=summary.reject[1] if summary.reject else None,
+        rejected=_rejected(run.arrays),
+        ood_rejected=_rejected(odd.arrays) if odd else None,
+        arrays=run.arrays,
+        names=run.names,
+        labels=run.labels,
+        classes=opened.preprocessing.classes,
+        examples=run.examples,
+    )
+
+
+def _rejected(arrays: Feeds) -> float | None:
+    return float(100 * np.mean(~arrays["accept"])) if "accept" in arrays else None

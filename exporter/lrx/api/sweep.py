@@ -1,0 +1,88 @@
+"""`lrx sweep`: what each of several ranks would cost and save."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Unpack
+
+from lrx.api.opening import Reading, open_model, require_range
+from lrx.core.errors import LrxError
+from lrx.core.files import PathLike
+from lrx.evaluate.scores import Accuracy, Closeness
+from lrx.evaluate.subject import best_batch_size, watched
+from lrx.graph.layers import Layer, find_layers, matching
+from lrx.lowrank import costs
+from lrx.lowrank.calibration import calibration
+from lrx.lowrank.costs import Pair
+from lrx.lowrank.plan import Plan, plan_ranks
+from lrx.lowrank.sweep import factor_variants, score_variants
+from lrx.runtime.devices import choose_device
+
+_MOST_RANKS = 64
+
+
+@dataclass(frozen=True, kw_only=True)
+class SweepRow(Closeness, Accuracy):
+    rank: int | None  # None for the dense model
+    layers: int  # that were paired
+    weights: int  # of the swept layers
+    model_weights: int
+    shrinks: bool
+
+
+@dataclass(frozen=True)
+class SweepResult:
+    model: Path
+    inputs: int
+    calibrated: bool
+    device: str
+    break_even: dict[str, int]  # by swept layer
+    dense: SweepRow
+    rows: tuple[SweepRow, ...]
+
+
+def sweep(
+    model: PathLike | None = None,
+    data: object = None,
+    *,
+    ranks: Sequence[int],
+    layers: Sequence[str] = (),
+    calib: object = None,
+    seed: int = 0,
+    device: str = "auto",
+    batch_size: int | None = None,
+    **reading: Unpack[Reading],
+) -> SweepResult:
+    """Score the model with its linear layers, or those that the `layers` globs name, at each rank."""
+    require_range("--ranks: a count of", len(ranks), 1, _MOST_RANKS)
+    require_range("--ranks", min(ranks), 1)
+    require_range("--seed", seed, 0)
+    if data is None:
+        raise LrxError("sweep needs --data DATA to score the ranks on.")
+    opened = open_model(model, reading)
+    every = find_layers(opened.model)
+    chosen = matching(every, layers, "--layers") if layers else [layer for layer in every if layer.linear]
+    plans = [_plan(chosen, rank, calib is not None) for rank in ranks]
+    swept = [layer for layer in chosen if any(layer.name in plan.pairs for plan in plans)]
+    subject, target = opened.subject(), choose_device(device)
+    dataset, size = opened.data(data, subject), best_batch_size(opened.model, target, batch_size)
+
+    fitted_on = None if calib is None else calibration(opened.data(calib), opened.model, size, seed)
+    variants = factor_variants(opened.model, swept, plans, fitted_on, target, seed)
+    tallies, inputs = score_variants(subject, variants, watched(dataset, size, "Sweeping"), target)
+    rows, whole = [], sum(layer.size for layer in swept)
+    for rank, plan, tally in zip([None, *ranks], [Plan(), *plans], tallies, strict=True):
+        weights = sum(costs.weights(layer, plan.pairs.get(layer.name)) for layer in swept)
+        sizes = {"weights": weights, "model_weights": opened.model.weight_count - whole + weights}
+        scores = asdict(tally.accuracy) | asdict(tally.closeness)
+        rows.append(SweepRow(**scores, **sizes, rank=rank, layers=len(plan.pairs), shrinks=weights < whole))
+    evens = {layer.name: costs.break_even(layer) for layer in swept}
+    return SweepResult(opened.path, inputs, calib is not None, str(target), evens, rows[0], tuple(rows[1:]))
+
+
+def _plan(layers: Sequence[Layer], rank: int, calibrated: bool) -> Plan:
+    plan = plan_ranks(layers, lambda _: Pair(rank), force=True, calibrated=calibrated)
+    if not plan.pairs:
+        reasons = (f"{name}: {reason}." for name, reason in plan.skips.items())
+        raise LrxError(f"--ranks {rank}: pairs no layer. {next(reasons, 'Name convolutions with --layers.')}")
+    return plan

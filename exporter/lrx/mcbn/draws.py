@@ -1,0 +1,70 @@
+"""The sampling methods. Each is a bank of draws and a rule for which of them every input meets."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from lrx.core.errors import LrxError
+from lrx.core.tasks import Choice
+from lrx.core.tensors import Array
+from lrx.mcbn.bank import Bank
+from lrx.mcbn.design import balanced_draws
+from lrx.mcbn.statistics import Statistics
+
+MOST_PASSES = 4096
+
+
+class Method(Choice):
+    SHARED = "shared"  # recorded draws, the same for all inputs
+    INDEPENDENT = "independent"  # recorded draws, chosen for each input apart
+    SBN = "sbn"  # draws from distributions fitted to each channel
+    FAST = "fast"  # draws made to stand for the whole bank
+
+
+@dataclass(frozen=True, eq=False)
+class Schedule:
+    method: Method
+    passes: int
+    bank: Bank
+    seed: int
+    recorded: Array | None = None  # which recorded draws `bank` holds, if it is a choice among them
+    mixing: Array | None = None  # see `passes.summary.Summary`
+
+    def table(self, first: int, count: int) -> Array:
+        """[count, passes]: the draws for the inputs from number `first` on, however the data is cut into batches."""
+        if self.method is not Method.INDEPENDENT:
+            return np.tile(np.arange(self.passes), (count, 1))
+        bits = np.random.PCG64(self.seed).advance(first * len(self.bank))
+        return np.random.Generator(bits).random((count, len(self.bank))).argsort(axis=1)[:, : self.passes]
+
+
+def schedule(statistics: Statistics, method: Method, passes: int, seed: int) -> Schedule:
+    bank, fewest = statistics.bank, 2 if method is Method.FAST else 1
+    if not fewest <= passes <= MOST_PASSES:
+        raise LrxError(f"--passes {passes}: expected {fewest} to {MOST_PASSES}.")
+    if method is not Method.SBN and passes > len(bank):
+        raise LrxError(
+            f"--passes {passes}: the statistics hold only {len(bank)} draws. "
+            f"Record more with --draws {passes}, or use --method sbn, whose draws are unlimited."
+        )
+    rng = np.random.default_rng(seed)
+    if method is Method.SHARED:
+        chosen = rng.permutation(len(bank))[:passes]
+        return Schedule(method, passes, bank.take(chosen), seed, chosen)
+    if method is Method.SBN:
+        return Schedule(method, passes, _fitted_draws(bank, passes, rng), seed)
+    if method is Method.FAST:
+        made, mixing = balanced_draws(bank, statistics.influence, passes, rng)
+        return Schedule(method, passes, made, seed, mixing=mixing)
+    return Schedule(method, passes, bank, seed)
+
+
+def _fitted_draws(bank: Bank, count: int, rng: np.random.Generator) -> Bank:
+    """Atanov et al. 2018: a normal for each mean and a log-normal for each standard deviation, all independent."""
+    if len(bank) < 2:
+        raise LrxError("--method sbn: one draw has no spread to fit. Record more with --draws.")
+    log_var = np.log(bank.var + bank.epsilon)  # twice the log of the standard deviation
+    noise = rng.standard_normal((count, 2, bank.mean.shape[1]))
+    mean = bank.mean.mean(axis=0) + noise[:, 0] * bank.mean.std(axis=0)
+    var = np.exp(log_var.mean(axis=0) + noise[:, 1] * log_var.std(axis=0)) - bank.epsilon
+    return Bank(bank.norms, mean, np.maximum(var, 0))

@@ -1,0 +1,118 @@
+"""Running inputs under draws. Every sampling method comes down to a table of which draws each input meets.
+
+Two plans give the same numbers:
+
+    folded    one session for each draw, with the draw folded into the convolutions. A pass costs what plain
+              inference does, but each session must be built, so it pays only for many inputs, and on a CPU.
+    stacked   one session, in which each row looks its draw up. On a GPU, the draws and a batch of inputs stay on the
+              device across the passes.
+"""
+
+import math
+from functools import cached_property
+
+import numpy as np
+
+from lrx.core.progress import Advance
+from lrx.core.tensors import Array, Feeds
+from lrx.graph.draft import Draft
+from lrx.graph.model import Model
+from lrx.graph.parts import extract
+from lrx.mcbn.bank import Bank
+from lrx.mcbn.layout import freed, layout_of
+from lrx.passes.norm_inputs import with_statistics
+from lrx.passes.stacking import boundary, stack_draws
+from lrx.runtime.devices import Device
+from lrx.runtime.session import Session
+
+_FOLDING_PAYS = 64  # inputs for each draw
+
+
+class Engine:
+    """Samples the first output of `model`. Layers ahead of the first sampled norm run once, in `start`."""
+
+    def __init__(self, model: Model, bank: Bank, device: Device, batch_size: int) -> None:
+        whole = extract(model, [model.outputs[0].name])
+        free = freed(whole)
+        self._model = self._tail = free or whole
+        self._bank, self._device, self._batch_size = bank, device, batch_size
+        self._layout = layout_of(free, bank.norms) if free else None
+        self._feeds = bank.feeds()
+        self._stacked: tuple[Session, str, int] | None = None
+        self._crossing = self._find_crossing()
+
+    def start(self, feeds: Feeds) -> Feeds:
+        """What `run` needs of a batch."""
+        known = feeds if self._head is None else feeds | self._head.run_rows(feeds)
+        state = {name: known[name] for name in self._crossing}
+        if self._head is not None and self._tail is self._model:
+            self._tail = extract(self._model, [self._model.outputs[0].name], state)
+        return state
+
+    def run(self, state: Feeds, draws: Array, advance: Advance = lambda _: None, *, fold: bool | None = None) -> Array:
+        """[N, passes, ...]: the output for each input under each of its `draws` [N, passes]."""
+        if fold is None:
+            fold = not self._stackable or (self._folds and draws.size >= _FOLDING_PAYS * len(np.unique(draws)))
+        return (self._run_folded if fold else self._run_stacked)(state, draws, advance)
+
+    @property
+    def _stackable(self) -> bool:
+        """Where the batch was merged with another axis, nothing says which of the two comes first."""
+        return self._layout is not None and all(norm.input in self._layout.rowwise for norm in self._bank.norms)
+
+    @cached_property
+    def _folds(self) -> bool:
+        convolutions = {node.output[0] for node in self._model.proto.graph.node if node.op_type == "Conv"}
+        return not self._device.accelerated and any(norm.input in convolutions for norm in self._bank.norms)
+
+    @cached_property
+    def _head(self) -> Session | None:
+        computed = [name for name in self._crossing if name not in {spec.name for spec in self._model.inputs}]
+        return Session(extract(self._model, computed), self._device, steady=True) if computed else None
+
+    def _find_crossing(self) -> list[str]:
+        if self._layout is None:
+            return [spec.name for spec in self._model.inputs]
+        draft = Draft(self._model)
+        # A convolution stays with its norm, so that the two can be folded.
+        foldable = [n.input for n in self._bank.norms if any(m.op == "Conv" for m in draft.tensor(n.input).inputs)]
+        crossing, _ = boundary(draft, [*foldable, *(norm.output for norm in self._bank.norms)], self._layout)
+        return [tensor.name for tensor in crossing]
+
+    def _run_folded(self, state: Feeds, draws: Array, advance: Advance) -> Array:
+        outputs = None
+        for draw in np.unique(draws):
+            statistics = {key: values[draw] for key, values in self._feeds.items()}
+            session = Session(with_statistics(self._tail, self._bank.norms, statistics), self._device)
+            rows, passes = np.nonzero(draws == draw)
+            for start in range(0, len(rows), self._batch_size):
+                part = slice(start, start + self._batch_size)
+                (output,) = session.run_rows({name: values[rows[part]] for name, values in state.items()}).values()
+                outputs = np.empty(draws.shape + output.shape[1:], output.dtype) if outputs is None else outputs
+                outputs[rows[part], passes[part]] = output
+                advance(len(output))
+        assert outputs is not None
+        return outputs
+
+    def _run_stacked(self, state: Feeds, draws: Array, advance: Advance) -> Array:
+        count, passes = draws.shape
+        runs = math.ceil(passes / max(self._batch_size // count, 1))
+        session, name, width = self._stacked = self._stacked or self._stack(math.ceil(passes / runs))
+        groups = np.resize(np.arange(passes), (math.ceil(passes / width), width))  # the last is filled up with repeats
+        parts, step = [], max(self._batch_size // width, 1)
+        for start in range(0, count, step):
+            rows = slice(start, start + step)
+            feeds = {key: values[rows] for key, values in state.items()}
+            results = session.run_passes(feeds, name, [draws[rows][:, group] for group in groups])
+            parts.append(np.concatenate([output for each in results for output in each.values()], axis=1)[:, :passes])
+            advance(len(parts[-1]) * passes)
+        return np.concatenate(parts)
+
+    def _stack(self, width: int) -> tuple[Session, str, int]:
+        """A session that runs `width` draws at a time, and the name of its input that chooses them."""
+        assert self._layout is not None
+        draft = Draft(self._tail)
+        numbers = draft.variable("draws", np.int64, [None, width])
+        draft.graph.outputs = [stack_draws(draft, self._bank.norms, self._feeds, numbers, width, self._layout)]
+        draft.graph.inputs.append(numbers)
+        return Session(draft.finish(prune=True, keep_shapes=False), self._device, steady=True), numbers.name, width

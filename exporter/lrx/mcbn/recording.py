@@ -1,0 +1,77 @@
+"""Recording draws from the graph alone, and centring them."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from lrx.core.errors import LrxError
+from lrx.data.dataset import Batch
+from lrx.evaluate.shapes import measure_shapes
+from lrx.graph.layers import Norm
+from lrx.graph.model import Model
+from lrx.mcbn.bank import Bank
+from lrx.passes.taps import tap_statistics
+from lrx.runtime.devices import Device
+from lrx.runtime.session import Session
+
+# How far a layer's median channel may lie from its running statistics. Leaving out the training augmentation stays
+# well inside both; a wrong normalisation does not.
+_MOST_SHIFT = 1.0  # standard deviations
+_MOST_RATIO = 3.0  # of the variances
+
+
+def record_bank(
+    model: Model, norms: Sequence[Norm], batches: Iterable[Batch], device: Device
+) -> tuple[Bank, dict[str, int]]:
+    """One draw for each batch, and how many values of each norm's channels a batch holds."""
+    session = Session(tap_statistics(model, norms), device, steady=True)
+    draws, counts = [], dict[str, int]()
+    for batch in batches:
+        counts = counts or _values_per_channel(model, norms, batch)
+        draws.append(session.run(batch.inputs))
+    bank = Bank.from_feeds(norms, {key: np.stack([draw[key] for draw in draws]) for key in draws[0]})
+    if not (np.isfinite(bank.mean).all() and np.isfinite(bank.var).all()):
+        raise LrxError("The recorded statistics hold NaN or infinity. Check the data and its preprocessing.")
+    return bank, counts
+
+
+def require_variety(bank: Bank) -> None:
+    """Draws that are all alike would give a confident zero uncertainty."""
+    spread = bank.mean.std(axis=0) / np.sqrt(bank.var.mean(axis=0) + bank.epsilon)
+    if len(bank) > 1 and np.quantile(spread, 0.9) < 1e-4:
+        raise LrxError(
+            "All the draws are alike, so sampling would report no uncertainty. Every batch held the same inputs: "
+            "record on more data, or with a lower --batch-size."
+        )
+
+
+def centred(bank: Bank, counts: dict[str, int]) -> Bank:
+    """Shift the means and scale the variances so that their averages are the running statistics.
+
+    The network was trained on augmented data, which users rarely have. Centring keeps the draws' spread and removes
+    their bias.
+    """
+    running, epsilon = Bank.running(bank.norms), bank.epsilon
+    mean, var = bank.mean.mean(axis=0), bank.var.mean(axis=0)
+    shifts = bank.by_norm(np.abs(mean - running.mean[0]) / np.sqrt(running.var[0] + epsilon))
+    ratios = bank.by_norm((var + epsilon) / (running.var[0] + epsilon))
+    for norm, shift, ratio in zip(bank.norms, map(np.median, shifts), map(np.median, ratios), strict=True):
+        ratio *= counts[norm.name] / (counts[norm.name] - 1)  # the running variance is the unbiased one
+        if shift > _MOST_SHIFT or not 1 / _MOST_RATIO < ratio < _MOST_RATIO:
+            raise LrxError(
+                f"{norm.name}: the data is far from what the model was trained on. Its means lie {shift:.1f} standard "
+                f"deviations from the running ones, and its variances are {ratio:.2g} times theirs. Check the data and "
+                "its preprocessing (--normalize); after heavy compression, rewrite with --calib."
+            )
+    relative = np.divide(bank.var, var, out=np.ones_like(bank.var), where=var > 0)
+    return Bank(bank.norms, bank.mean - mean + running.mean, relative * running.var)
+
+
+def _values_per_channel(model: Model, norms: Sequence[Norm], batch: Batch) -> dict[str, int]:
+    (shapes,) = measure_shapes(model, (norm.input for norm in norms), batch.inputs)
+    counts = {norm.name: math.prod(shapes[norm.input]) // norm.channels for norm in norms}
+    for name, count in counts.items():
+        if count < 2:
+            raise LrxError(f"{name}: sees one value for each channel, which has no variance. Raise --batch-size.")
+    return counts

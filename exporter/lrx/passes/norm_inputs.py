@@ -1,0 +1,103 @@
+"""BatchNorm statistics as inputs of the graph, and back.
+
+An MCBN model's means and variances are required inputs: a default would let a forgotten feed pass for zero
+uncertainty. The trained running statistics go into its metadata, where no runtime trips over them.
+"""
+
+import base64
+import hashlib
+import json
+from collections.abc import Sequence
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import numpy_helper
+
+from lrx.core.errors import LrxError
+from lrx.core.tensors import Feeds
+from lrx.graph.draft import Draft
+from lrx.graph.layers import Norm, find_norms, matching
+from lrx.graph.model import Model, stored_tensors
+
+METADATA_KEY = "lrx.mcbn"
+FORMAT_VERSION = 1
+
+
+def select_norms(model: Model, globs: Sequence[str] = ()) -> list[Norm]:
+    """The BatchNorm layers to sample: all that can be, or those that the globs name."""
+    norms = find_norms(model)
+    if not norms:
+        raise LrxError(
+            "The model has no BatchNormalization node, so MCBN has nothing to sample. If the network has BatchNorm "
+            "layers, its exporter folded them away: export it with `lrx export`, which keeps them."
+        )
+    chosen = matching(norms, globs, "--mcbn-layers") if globs else norms
+    if usable := [norm for norm in chosen if not norm.obstacle]:
+        return usable
+    raise LrxError(f"No BatchNorm layer can be sampled. {chosen[0].name}: {chosen[0].obstacle}.")
+
+
+def expose(model: Model, norms: Sequence[Norm]) -> Model:
+    """The MCBN model: each norm's mean and variance become float32 inputs named by `Norm.keys`."""
+    draft, running = Draft(model), {}
+    for norm in norms:
+        node = draft.tensor(norm.output).inputs[0]
+        for index, key, stored in zip((3, 4), norm.keys, norm.weights[2:], strict=True):
+            fed = draft.variable(key, np.float32, [norm.channels])
+            draft.graph.inputs.append(fed)
+            node.inputs[index] = fed if stored.dtype == np.float32 else draft.cast(fed, stored.dtype)
+            tensor = numpy_helper.from_array(stored.values.astype(stored.dtype), stored.source)
+            running[key] = base64.b64encode(tensor.SerializeToString()).decode()
+    return draft.finish().with_metadata({METADATA_KEY: json.dumps({"version": FORMAT_VERSION, "running": running})})
+
+
+def restore(model: Model) -> tuple[Model, list[Norm] | None]:
+    """The model with its running statistics back in place, and the norms that were exposed, if any were."""
+    if METADATA_KEY not in model.metadata:
+        return model, None
+    running, draft, outputs = _running(model), Draft(model), set()
+    for key, tensor in running.items():
+        stored = draft.constant(tensor.name, numpy_helper.to_array(tensor))
+        readers = draft.tensor(key).outputs
+        fed = readers[0].outputs[0] if readers and readers[0].op == "Cast" else draft.tensor(key)
+        for node in list(fed.outputs):
+            node.inputs = [stored if each is fed else each for each in node.inputs]
+            outputs.add(node.outputs[0].name)
+    draft.graph.inputs = [tensor for tensor in draft.graph.inputs if tensor.name not in running]
+    plain = draft.finish().with_metadata({METADATA_KEY: None})
+    return plain, [norm for norm in find_norms(plain) if norm.output in outputs]
+
+
+def with_statistics(model: Model, norms: Sequence[Norm], statistics: Feeds) -> Model:
+    """One draw as constants, which ONNX Runtime folds into the convolutions."""
+    draft = Draft(model)
+    for norm in norms:
+        node = draft.tensor(norm.output).inputs[0]
+        for index, key, stored in zip((3, 4), norm.keys, norm.weights[2:], strict=True):
+            node.inputs[index] = draft.constant(key, statistics[key].astype(stored.dtype))
+    return draft.finish()
+
+
+def fingerprint(model: Model) -> str:
+    """A digest of a plain model's weights that their names, their order and a trip through `expose` leave alone."""
+    norms = [norm for norm in find_norms(model) if not norm.obstacle]
+    rest = Draft(expose(model, norms)).finish(prune=True)
+    contents = [values for norm in norms for values in norm.parameters[2:]]
+    contents += [
+        rest.blobs[t.name] if t.name in rest.blobs else rest.values(t) for t in stored_tensors(rest.proto.graph)
+    ]
+    digests = {
+        hashlib.sha256(each.reshape(-1).view(np.uint8).data).digest() for each in contents if each.dtype != object
+    }
+    return hashlib.sha256(b"".join(sorted(digests))).hexdigest()
+
+
+def _running(model: Model) -> dict[str, onnx.TensorProto]:
+    try:
+        record = json.loads(model.metadata[METADATA_KEY])
+        if record["version"] > FORMAT_VERSION:
+            raise LrxError(f"This MCBN model has format version {record['version']}, which needs a newer lrx.")
+        return {key: onnx.TensorProto.FromString(base64.b64decode(text)) for key, text in record["running"].items()}
+    except (ValueError, KeyError, TypeError, AttributeError, DecodeError) as error:
+        raise LrxError(f"The model's {METADATA_KEY} entry is damaged. Run `lrx rewrite --mcbn` again.") from error

@@ -1,0 +1,150 @@
+"""Replace a layer by a low-rank pair.
+
+y = Wx + b becomes y = U(Ax) + b: the first half has no bias, and the second keeps the original one. A convolution
+splits in one of two forms:
+
+    channel   kh×kw down to k channels, then 1×1
+    spatial   kh×1 down to k channels, then 1×kw
+
+With no bias in the first half, zero padding in the second is exact.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import onnx_graphsurgeon as gs
+
+from lrx.core.errors import LrxError
+from lrx.core.tasks import Choice
+from lrx.core.tensors import Array
+from lrx.graph.constants import Weight
+from lrx.graph.draft import Draft
+from lrx.graph.layers import Layer, Norm
+from lrx.graph.model import Model
+from lrx.graph.tails import norm_after, per_channel, sole_reader
+
+
+class Form(Choice):
+    CHANNEL = "channel"  # also the one form of a linear layer
+    SPATIAL = "spatial"
+
+
+@dataclass(frozen=True, eq=False)
+class Drift:
+    """How a layer's output moved when it was fitted, per channel and before `Factors.shift`."""
+
+    mean: Array  # new − old
+    old_var: Array
+    new_var: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Factors:
+    """What takes a layer's place: two kernels, or one for a refitted layer, each as [outputs, inputs, *window]."""
+
+    layer: Layer
+    kernels: tuple[Array, ...]
+    form: Form = Form.CHANNEL
+    shift: Array | None = None  # [outputs], added to the layer's output
+    drift: Drift | None = None
+
+    def at(self, output: str) -> "Factors":
+        """The same, for the copy of the layer that makes `output`."""
+        return replace(self, layer=replace(self.layer, output=output))
+
+
+def replace_layers(model: Model, replacements: Iterable[Factors]) -> Model:
+    """A new model with each layer replaced. Tensors outside the layers keep their names."""
+    draft = Draft(model)
+    for factors in replacements:
+        output = draft.tensor(factors.layer.output)
+        node = output.inputs[0]
+        bias = _shifted_bias(draft, node, factors)
+        draft.replace(output, _chain(draft, node, factors, bias))
+    return draft.finish()
+
+
+def _chain(draft: Draft, node: gs.Node, factors: Factors, bias: gs.Tensor | None) -> gs.Variable:
+    layer, x = factors.layer, node.inputs[0]
+    assert layer.weight is not None
+    names = [f"{layer.name}.first", f"{layer.name}.second"] if len(factors.kernels) == 2 else [layer.name]
+    if len(names) == 1:
+        draft.release(node.name)
+    for name, kernel, attrs in zip(names, factors.kernels, _attributes(factors), strict=True):
+        stored = _like(draft, f"{name}.weight", kernel.T if layer.op == "MatMul" else kernel, layer.weight)
+        if bias is not None and not any(bias is old for old in node.inputs):
+            attrs.pop("beta", None)  # a new bias has it multiplied in
+        biases = [bias] if bias is not None and name == names[-1] and layer.op != "MatMul" else []
+        x = draft.op(layer.op, x, stored, *biases, name=name, **attrs)
+    return draft.op("Add", x, bias) if bias is not None and layer.op == "MatMul" else x
+
+
+def _attributes(factors: Factors) -> list[dict[str, Any]]:
+    attrs, whole = dict(factors.layer.attrs), len(factors.kernels) == 1
+    if factors.layer.op == "MatMul":
+        return [{}] * len(factors.kernels)
+    if factors.layer.op == "Gemm":
+        attrs["transB"] = 1
+        first = {key: attrs.pop(key) for key in ("transA",) if key in attrs and not whole}
+        return [attrs] if whole else [first | {"transB": 1}, attrs]
+    halves = [attrs] if whole else [attrs, {}]
+    if factors.form is Form.SPATIAL:
+        halves = [_one_axis(attrs, 0), _one_axis(attrs, 1)]
+    return [half | {"kernel_shape": k.shape[2:]} for half, k in zip(halves, factors.kernels, strict=True)]
+
+
+def _one_axis(attrs: dict[str, Any], axis: int) -> dict[str, Any]:
+    """A 2-D convolution's attributes, made neutral along the other axis."""
+    neutral = {"strides": 1, "dilations": 1, "pads": 0}
+    return attrs | {
+        key: [value if index % 2 == axis else neutral[key] for index, value in enumerate(attrs[key])]
+        for key in neutral.keys() & attrs.keys()
+    }
+
+
+def _shifted_bias(draft: Draft, node: gs.Node, factors: Factors) -> gs.Tensor | None:
+    """The layer's bias input, once the shift has gone where it adds the least to the graph."""
+    layer, shift = factors.layer, factors.shift
+    bias = node.inputs[2] if len(node.inputs) > 2 and node.inputs[2].name else None
+    assert layer.weight is not None
+    if shift is None:
+        return bias
+    output = node.outputs[0]
+    reader = sole_reader(draft, output)
+    if factors.drift and (norm := norm_after(draft, layer, output)):
+        _restate(draft, reader, norm, shift, factors.drift)
+        return bias
+    if reader and reader.op == "Add":
+        for index, operand in enumerate(reader.inputs):
+            if added := per_channel(draft, layer, operand):
+                moved = added.values + shift.reshape(added.values.shape)
+                reader.inputs[index] = _like(draft, f"{layer.name}.bias", moved, added)
+                return bias
+    return _like(draft, f"{layer.name}.bias", layer.bias + shift, layer.weight)
+
+
+def _restate(draft: Draft, node: gs.Node, norm: Norm, shift: Array, drift: Drift) -> None:
+    """Move a BatchNorm's running statistics with its input, keeping its function but for the shift.
+
+    MCBN replaces those statistics by a batch's own, which is sound only while they describe the input.
+    """
+    _, _, mean, var = norm.parameters
+    scale, offset = norm.affine(mean, var)
+    ratio = (drift.new_var + norm.epsilon) / (drift.old_var + norm.epsilon)
+    mean, var = mean + drift.mean, np.maximum((var + norm.epsilon) * ratio - norm.epsilon, 0)
+    restated = (scale * np.sqrt(var + norm.epsilon), offset + scale * (mean + shift), mean, var)
+    for index, (values, like) in enumerate(zip(restated, norm.weights, strict=True), start=1):
+        draft.release(like.source, unless=like.shared)
+        node.inputs[index] = _like(draft, like.source, values, like)
+
+
+def _like(draft: Draft, name: str, values: Array, like: Weight) -> gs.Tensor:
+    """Store `values` in the precision of the weight that they replace."""
+    with np.errstate(over="ignore"):
+        narrowed = values.astype(like.values.dtype, order="C")
+    if not np.isfinite(narrowed).all():
+        raise LrxError(f"{name}: the new weights do not fit in {narrowed.dtype}. Export the model in float32.")
+    stored = draft.constant(name, narrowed)
+    return stored if narrowed.dtype == like.dtype else draft.cast(stored, like.dtype)

@@ -1,0 +1,87 @@
+"""From the outputs of many passes to a prediction and its uncertainty, as ONNX nodes.
+
+`lrx sample` runs these nodes and `lrx bundle` stores them, so the two cannot disagree.
+
+    probs               p̄ = mean over passes of p
+    entropy             −Σ p̄·log p̄
+    mutual_information  mean over passes of KL(p ‖ p̄)
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import onnx_graphsurgeon as gs
+
+from lrx.core.tasks import Task
+from lrx.core.tensors import Array
+from lrx.graph.draft import Draft
+
+TINY = np.array(1e-30, np.float32)
+
+
+@dataclass(frozen=True, eq=False)
+class Summary:
+    task: Task
+    rank: int  # of one pass's output, the batch axis included
+    mixing: Array | None = None  # [samples, passes]: turns the passes' logits into more samples of them
+    noise: Array | None = None  # regression: the standard deviation of the observations
+    reject: tuple[str, float] | None = None  # an uncertainty's name, and the most of it that is accepted
+
+
+def summarise(draft: Draft, passes: gs.Tensor, summary: Summary) -> dict[str, tuple[gs.Variable, int]]:
+    """Add the nodes that reduce `passes` [N, passes, ...]. Returns each result and its rank, by name."""
+    results = (_moments if summary.task is Task.REGRESSION else _probabilities)(draft, passes, summary)
+    if summary.reject:
+        name, most = summary.reject
+        score = draft.along("ReduceMean", draft.op("Reshape", results[name][0], [0, -1]), [1], keepdims=0)
+        results["accept"] = draft.op("Less", score, np.nextafter(np.array(most, np.float32), np.float32(np.inf))), 1
+    return results
+
+
+def _moments(draft: Draft, passes: gs.Tensor, summary: Summary) -> dict[str, tuple[gs.Variable, int]]:
+    deviation = draft.op("Sub", passes, draft.along("ReduceMean", passes, [1]))
+    variance = _mean(draft, draft.op("Mul", deviation, deviation))
+    results = {"mean": _mean(draft, passes), "model_std": draft.op("Sqrt", variance)}
+    if summary.noise is not None:
+        results["std"] = draft.op("Sqrt", draft.op("Add", variance, np.square(summary.noise).astype(np.float32)))
+    return {name: (value, summary.rank) for name, value in results.items()}
+
+
+def _probabilities(draft: Draft, logits: gs.Tensor, summary: Summary) -> dict[str, tuple[gs.Variable, int]]:
+    task, rank = summary.task, summary.rank
+    if summary.mixing is not None:
+        logits = draft.op("MatMul", summary.mixing.astype(np.float32), logits)
+    if task is Task.MULTILABEL:  # each label is a choice between two classes, whose logits are 0 and z
+        logits = draft.op("Mul", draft.along("Unsqueeze", logits, [rank + 1]), np.array([0, 1], np.float32))
+    elif task is Task.SEGMENTATION:
+        logits = draft.op("Transpose", logits, perm=[0, 1, *range(3, rank + 1), 2])
+    each = draft.op("Max", draft.op("Softmax", logits, axis=-1), TINY)
+    wide = draft.along("ReduceMean", each, [1])
+    probs = _mean(draft, wide)
+    entropy = draft.op("Neg", _sum(draft, draft.op("Mul", probs, draft.op("Log", probs))))
+    # Adding p̄ − p, which sums to zero, cancels the rounding that would swamp a confident input's tiny value.
+    terms = draft.op("Mul", each, draft.op("Log", draft.op("Div", each, wide)))
+    information = draft.op("Relu", _mean(draft, _sum(draft, draft.op("Add", terms, draft.op("Sub", wide, each)))))
+    if task is Task.MULTILABEL:
+        probs = draft.op("Gather", probs, np.array(1, np.int64), axis=-1)
+    elif task is Task.SEGMENTATION:
+        probs = draft.op("Transpose", probs, perm=[0, rank - 1, *range(1, rank - 1)])
+    left = rank if task is Task.MULTILABEL else rank - 1
+    return {"probs": (probs, rank), "entropy": (entropy, left), "mutual_information": (information, left)}
+
+
+def _mean(draft: Draft, x: gs.Tensor) -> gs.Variable:
+    return draft.along("ReduceMean", x, [1], keepdims=0)
+
+
+def _sum(draft: Draft, x: gs.Tensor) -> gs.Variable:
+    return draft.along("ReduceSum", x, [-1], keepdims=0)
+
+
+def declare_results(draft: Draft, results: dict[str, tuple[gs.Variable, int]], batch: str) -> None:
+    """Make the results the graph's only outputs, under their own names."""
+    for name, (value, rank) in results.items():
+        draft.claim(name)
+        value.name, value.shape = name, [batch, *[None] * (rank - 1)]
+        value.dtype = np.dtype(bool if name == "accept" else np.float32)
+    draft.graph.outputs = [value for value, _ in results.values()]
