@@ -202,7 +202,8 @@ def mcbn_errors(case: Case, model: nn.Module, bank: Inputs, inputs: Inputs, dens
     result = lrx.sample(stochastic, stats=stats, data=data(inputs), passes=DRAWS, task=case.task, keep_samples=True)
     with np.load(stats) as recorded:
         expected = np.stack([predict(with_draw(model, recorded, draw), inputs) for draw in result.draws])
-    return {"MCBN": error(result.arrays["samples"], expected)}
+    outputs = result.arrays["samples" if result.task == "regression" else "logits"]
+    return {"MCBN": error(outputs[..., 1:] if result.task == "binary" else outputs, expected)}
 
 
 def measure(case: Case, folder: Path, export_only: bool) -> tuple[int, dict[str, float]]:

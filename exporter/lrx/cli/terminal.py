@@ -33,7 +33,10 @@ def show(result: object, as_json: bool) -> None:
         print(json.dumps(_plain(result), indent=1))
         return
     console = Console(width=None if sys.stdout.isatty() else 10_000)  # a pipe gets whole lines
-    for block in view(result):
+    blocks = view(result)
+    for before, block in zip([None, *blocks], blocks, strict=False):
+        if before is not None and Table in (type(before), type(block)):
+            console.line()
         if isinstance(block, Table):
             console.print(_table(block))
         else:
@@ -86,7 +89,7 @@ class _Notes(logging.Handler):
 
 
 def _table(table: Table) -> RichTable:
-    rendered = RichTable(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    rendered = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for header, numeric in zip(table.headers, table.numeric, strict=True):
         rendered.add_column(_text(header), justify="right" if numeric else "left", overflow="fold")
     for row in table.rows:

@@ -159,6 +159,8 @@ def _layer(draft: Draft, node: gs.Node, varying: set[str], names: "_Names") -> L
         found = "its constant is the left operand"
     elif isinstance(found, Weight) and node.op in _LINEAR and found.values.ndim != 2:
         found = "its weights are not a matrix"
+    elif isinstance(found, Weight) and not found.values.size:
+        found = "its weights are empty"
     name = names.of(draft.origin(node), found.source if isinstance(found, Weight) else node.inputs[1].name)
     place = (name, node.op, node.inputs[0].name, node.outputs[0].name, dict(node.attrs))
     if isinstance(found, str):

@@ -43,12 +43,24 @@ def allocate(
     for _, index, place in heapq.merge(*steps):
         if saved >= saving:
             break
-        # The last step goes no further than the budget asks.
-        enough = (option for option in menus[index] if chosen[index].cost - option.cost >= saving - saved)
-        option = min([hulls[index][place], *enough], key=lambda option: option.harm)
-        saved += chosen[index].cost - option.cost
+        saved += chosen[index].cost - hulls[index][place].cost
+        chosen[index] = hulls[index][place]
+    while refund := _best_refund(menus, chosen, saved - saving):  # the last step saved more than was asked
+        index, option = refund
+        saved -= option.cost - chosen[index].cost
         chosen[index] = option
     return {each.layer.name: option.pair for each, option in zip(surveyed, chosen, strict=True) if option.pair}, saved
+
+
+def _best_refund(menus: list[list[_Option]], chosen: list[_Option], spare: float) -> tuple[int, _Option] | None:
+    """The one change of option that costs at most `spare` and undoes the most harm."""
+    affordable = [
+        (index, option)
+        for index, menu in enumerate(menus)
+        for option in menu
+        if option.cost - chosen[index].cost <= spare and option.harm < chosen[index].harm
+    ]
+    return max(affordable, key=lambda each: chosen[each[0]].harm - each[1].harm, default=None)
 
 
 def _menu(surveyed: Surveyed, cost: Cost, ceilings: Ceilings) -> list[_Option]:

@@ -18,10 +18,11 @@ from lrx.lowrank.plan import Plan, obstacle, plan_ranks
 from lrx.lowrank.refit import refit
 from lrx.lowrank.survey import Surveyed, survey, survey_weights
 from lrx.lowrank.svd import as_matrix, decompose, projected
+from lrx.lowrank.trials import first_token_shares
 from lrx.passes.pairs import replace_layers
 from lrx.runtime.devices import Device
 
-_SURVEY_BYTES, _TRIAL_SHARE = 2**26, 1 / 8  # of inputs: about 110 ImageNet images, and 14 of them for each trial
+_SURVEY_BYTES = 2**26  # of inputs: about 110 ImageNet images
 _SEARCH_STEPS = 5
 
 
@@ -67,6 +68,12 @@ class Compressor:
         return {name: reason for name, reason in found if reason}
 
     @cached_property
+    def _shares(self) -> dict[str, float]:
+        assert self.calibration is not None
+        layers, rng = [layer for layer in self.layers if not layer.obstacle], np.random.default_rng(self.seed)
+        return first_token_shares(self.model, layers, self.calibration.batches[0], self.device, rng)
+
+    @cached_property
     def _surveyed(self) -> list[Surveyed]:
         layers = [layer for layer in self.layers if layer.name not in self._obstacles]
         if not layers:
@@ -76,8 +83,7 @@ class Compressor:
             return survey_weights(layers)
         batches = self.calibration.batches
         count = min(max(_SURVEY_BYTES // input_bytes(batches[0]), 1), len(batches))
-        trials = max(round(_TRIAL_SHARE * count), 1)
-        return survey(self.model, layers, batches[:count], trials, self.device, np.random.default_rng(self.seed))
+        return survey(self.model, layers, batches[:count], self._shares, self.device, np.random.default_rng(self.seed))
 
     def _apply(self, plan: Plan) -> Compressed:
         if not plan.pairs:
@@ -89,7 +95,9 @@ class Compressor:
         if self.calibration:
             layers = [x for x in self.layers if x.name in plan.pairs or x.name not in self._obstacles]
             rng = np.random.default_rng(self.seed)
-            model, errors = refit(self.model, layers, plan.pairs, self.calibration.batches, self.device, rng)
+            model, errors = refit(
+                self.model, layers, plan.pairs, self.calibration.batches, self._shares, self.device, rng
+            )
             return Compressed(model, plan, errors)
         factors, errors = [], {}
         for layer in track([layer for layer in self.layers if layer.name in plan.pairs], "Decomposing"):

@@ -20,23 +20,29 @@ class Observed:
     x: Array  # [rows, features], centred
     mean: Array  # [features], of x
     beside: list[Array]  # [rows, outputs] each
+    worth: float  # how many independent rows these are worth, given that some are repeats
 
 
 def observe(
     layer: Layer,
     batches: Iterable[tuple[Array, Sequence[Array]]],
     count: int,
+    lead: float,
     rng: np.random.Generator,
-    share: float = 1.0,
+    effort: float = 1.0,
 ) -> Observed:
-    """Sample the same positions from the layer's input and from tensors shaped like its output, in `count` batches."""
+    """Sample the same positions from the layer's input and from tensors shaped like its output, in `count` batches.
+
+    A share `lead` of the rows are first tokens.
+    """
     features = layer.size // layer.shape[0]
-    wanted = min(share * max(30 * features, _FEWEST_ROWS), _MOST_NUMBERS // max(features, layer.shape[0]))
-    quota, filled = max(int(wanted) // count, 1), 0
+    wanted = min(effort * max(30 * features, _FEWEST_ROWS), _MOST_NUMBERS // max(features, layer.shape[0]))
+    quota, filled, repeats = max(int(wanted) // count, 1), 0, 0
     stores: list[Array] = []
     for x, outputs in batches:
         available = positions(layer, outputs[0])
-        chosen = np.sort(rng.choice(available, min(quota, available), replace=False))
+        chosen = _choose(outputs[0].shape, available, quota, lead, rng)
+        repeats += int(np.square(np.unique(chosen, return_counts=True)[1]).sum())
         parts = [input_rows(layer, x, outputs[0].shape, chosen), *(output_rows(layer, y, chosen) for y in outputs)]
         stores = stores or [np.empty((quota * count, part.shape[1]), np.float32) for part in parts]
         for store, part in zip(stores, parts, strict=True):
@@ -47,7 +53,16 @@ def observe(
     if not np.isfinite(mean).all():
         raise LrxError(f"{layer.name}: its input holds NaN or infinity. Check the calibration data's preprocessing.")
     rows -= mean.astype(np.float32)
-    return Observed(rows, mean, beside)
+    return Observed(rows, mean, beside, filled**2 / repeats)
+
+
+def _choose(shape: tuple[int, ...], available: int, quota: int, lead: float, rng: np.random.Generator) -> Array:
+    """Up to `quota` positions, of which a share `lead` are repeats of each sequence's first token."""
+    count = min(quota, available)
+    firsts = np.empty(0, np.int64)
+    if lead:
+        firsts = np.resize(rng.permutation(shape[0]) * shape[1], round(lead * count))
+    return np.sort(np.concatenate([firsts, rng.choice(available, count - len(firsts), replace=False)]))
 
 
 def channel_weights(tail: Tail) -> Array:

@@ -31,6 +31,7 @@ def refit(
     layers: Sequence[Layer],
     pairs: Mapping[str, Pair],
     batches: Sequence[Feeds],
+    shares: Mapping[str, float],
     device: Device,
     rng: np.random.Generator,
 ) -> tuple[Model, dict[str, float]]:
@@ -51,7 +52,8 @@ def refit(
         shortcut = [tail.shortcut] if tail.shortcut else []
         exact = dense.step(model, index, counts[index], [layer.output, tail.end, *shortcut])
         approximate = compressed.step(current, index, counts[index], [layer.input, *shortcut])
-        rows = observe(layer, _problems(layer, tail, exact, approximate), counts[index], rng)
+        problems = _problems(layer, tail, exact, approximate)
+        rows = observe(layer, problems, counts[index], shares.get(layer.name, 0.0), rng)
         factors, errors[layer.name] = _fit(layer, tail, rows, pairs.get(layer.name))
         del rows
         current = replace_layers(current, [factors])
@@ -83,7 +85,7 @@ def _fit(layer: Layer, tail: Tail, rows: Observed, pair: Pair | None) -> tuple[F
     taps = layer.shape[3] if form is Form.SPATIAL else 1
     gate = rest[0] if rest and tail.rectified else None
     prior = as_matrix(layer) * (alpha * scale)[:, None]
-    found = solve(prior, rows.x, target, gate, pair.rank if pair else None, taps)
+    found = solve(prior, rows.x, rows.worth, target, gate, pair.rank if pair else None, taps)
 
     undo = np.repeat(alpha * scale, taps)[:, None]
     halves = (found.first / undo,) if found.second is None else _balanced(found.first, found.second / undo)

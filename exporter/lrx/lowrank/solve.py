@@ -42,23 +42,25 @@ class Solution:
         return self.first if self.second is None else (self.second @ self.first).reshape(len(self.bias), -1)
 
 
-def weighted_spectrum(matrix: Array, x: Array, rank: int | None = None) -> Spectrum:
+def weighted_spectrum(matrix: Array, x: Array, worth: float, rank: int | None = None) -> Spectrum:
     """The spectrum of W·S^½ for centred rows `x`: the output directions that matter on this data."""
     if x.shape[1] > min(len(x), WIDEST):  # the rows themselves are a smaller root of Σ
         seen = matrix.astype(np.float32) @ x.T / np.sqrt(len(x))
-        return decompose(np.hstack([seen, matrix * np.sqrt(_ridge(x))], dtype=np.float32), rank)
-    return decompose(matrix @ np.linalg.cholesky(_covariance(x) + np.diag(_ridge(x))), rank)
+        return decompose(np.hstack([seen, matrix * np.sqrt(_ridge(x, worth))], dtype=np.float32), rank)
+    return decompose(matrix @ np.linalg.cholesky(_covariance(x) + np.diag(_ridge(x, worth))), rank)
 
 
-def solve(prior: Array, x: Array, target: Array, gate: Array | None, rank: int | None, taps: int) -> Solution:
+def solve(
+    prior: Array, x: Array, worth: float, target: Array, gate: Array | None, rank: int | None, taps: int
+) -> Solution:
     """Fit centred rows `x` [N, d] to `target` [N, m], starting from the trained `prior` [m, d].
 
     `gate` [N, m] is what the rectifier sees when the target is met. `taps` is the width of a spatial pair's second
     half, and 1 for a channel pair. `rank` None refits the layer whole.
     """
-    ridge, bias = _ridge(x), target.mean(axis=0, dtype=np.float64)
+    ridge, bias = _ridge(x, worth), target.mean(axis=0, dtype=np.float64)
     if x.shape[1] > WIDEST:
-        return _projection(prior, x, bias, rank, taps)
+        return _projection(prior, x, worth, bias, rank, taps)
     metric = _Metric(_covariance(x), ridge)
     moment = (target.T @ x) / len(x) + prior * ridge
     solution = metric.nearest(moment, bias, rank, taps, None)
@@ -157,12 +159,12 @@ def _gradient(matrix: Array, bias: Array, x: Array, target: Array, gate: Array) 
     return residual.T @ x / len(x), residual.mean(axis=0)
 
 
-def _projection(prior: Array, x: Array, bias: Array, rank: int | None, taps: int) -> Solution:
+def _projection(prior: Array, x: Array, worth: float, bias: Array, rank: int | None, taps: int) -> Solution:
     """For a layer too wide to refit: its own weights, projected on the output directions that the data uses."""
     if rank is None:
         return Solution(prior, None, bias)
     matrix = prior.reshape(len(prior) * taps, -1)
-    second = weighted_spectrum(matrix, middle_tap(x, taps), rank).vectors
+    second = weighted_spectrum(matrix, middle_tap(x, taps), worth, rank).vectors
     return Solution(second.T @ matrix, second, bias)
 
 
@@ -175,8 +177,8 @@ def _covariance(x: Array) -> Array:
     return np.asarray(x.T @ x / len(x))
 
 
-def _ridge(x: Array) -> Array:
+def _ridge(x: Array, worth: float) -> Array:
     """λD. The floor keeps dead channels, and the rounding in a float32 Σ, from making S singular."""
     variances = np.einsum("ij,ij->j", x, x).astype(np.float64) / len(x)
-    strength = max(_SHRINKAGE * x.shape[1] / len(x), 1e-3)
+    strength = max(_SHRINKAGE * x.shape[1] / worth, 1e-3)
     return strength * (variances + 1e-2 * (variances.mean() or 1.0))

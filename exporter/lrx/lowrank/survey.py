@@ -1,11 +1,13 @@
 """What each rank of each layer would cost in output error, measured on the dense model.
 
-A layer's spectrum on calibration data says how much of its own output a rank loses. One trial, with that layer alone
-truncated, says how much of that loss reaches the model's output.
+A layer's spectrum on calibration data says how much of its own output a rank loses. Trials with that layer alone
+truncated say how much of that loss reaches the model's output.
 """
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -20,12 +22,14 @@ from lrx.lowrank.costs import Pair, break_even, forms
 from lrx.lowrank.observe import channel_weights, joining, observe
 from lrx.lowrank.solve import middle_tap, weighted_spectrum
 from lrx.lowrank.svd import Spectrum, as_kernels, as_matrix, decompose
+from lrx.lowrank.trials import Trials
 from lrx.lowrank.walk import Walk
-from lrx.passes.pairs import Factors, Form, replace_layers
+from lrx.passes.pairs import Factors, Form
 from lrx.runtime.devices import Device
 
 _MEMORY = 2 * 2**30
-_TRIAL_SHARE = 0.5  # of the break-even rank
+_TRIAL_SHARES = (0.6, 0.2)  # of the break-even rank
+_TRIED = 1 / 8  # of the batches
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +40,13 @@ class Directions:
     spectra: dict[Form, Spectrum]
     scale: Array  # [outputs], the weights under which the spectra were taken
     mean: Array  # [features], of the layer's input
+    centre: Array  # [outputs], the mean of its output
+
+    def truncated(self, output: Array, rank: int) -> Array:
+        """What the channel pair of this rank gives, where the layer gave `output`."""
+        axis, vectors = -1 if self.layer.linear else 1, self.spectra[Form.CHANNEL].vectors[:, :rank]
+        down, up = ((vectors * scale[:, None]).astype(np.float32) for scale in (self.scale, 1 / self.scale))
+        return np.moveaxis((np.moveaxis(output, axis, -1) - self.centre) @ down @ up.T + self.centre, -1, axis)
 
     def factors(self, pair: Pair) -> Factors:
         """The projection on the leading directions, with the mean error moved into the bias."""
@@ -54,63 +65,71 @@ class Surveyed:
 
 
 def directions(
-    model: Model, layers: Sequence[Layer], batches: Sequence[Feeds], device: Device, rng: np.random.Generator
+    model: Model,
+    layers: Sequence[Layer],
+    batches: Sequence[Feeds],
+    shares: Mapping[str, float],
+    device: Device,
+    rng: np.random.Generator,
 ) -> Iterator[tuple[Directions, Walk]]:
-    """For each layer in turn, with the walk standing just before it."""
+    """For each layer in turn, with the walk standing just before it. `shares` are those of `first_token_shares`."""
     draft = Draft(model)
     varying = dependents(draft, draft.graph.inputs)
     walk = Walk(model, [layer.input for layer in layers], batches, device)
     counts = joining(walk.sizes, len(batches), _MEMORY)
     for index, layer in enumerate(track(layers, "Measuring layers")):
         tensors = walk.step(model, index, counts[index], [layer.input, layer.output])
-        rows = observe(layer, ((t[layer.input], [t[layer.output]]) for t in tensors), counts[index], rng, share=0.3)
+        seen = ((t[layer.input], [t[layer.output]]) for t in tensors)
+        rows = observe(layer, seen, counts[index], shares.get(layer.name, 0.0), rng, effort=0.3)
         scale, spectra = channel_weights(tail_of(draft, layer, varying)), {}
-        for form in forms(layer):
+        for form in _promising_forms(layer):
             taps = layer.shape[3] if form is Form.SPATIAL else 1
             matrix = as_matrix(layer, form) * np.repeat(scale, taps)[:, None]
-            spectra[form] = weighted_spectrum(matrix, np.ascontiguousarray(middle_tap(rows.x, taps)))
-        yield Directions(layer, spectra, scale, rows.mean), walk
+            spectra[form] = weighted_spectrum(matrix, np.ascontiguousarray(middle_tap(rows.x, taps)), rows.worth)
+        yield Directions(layer, spectra, scale, rows.mean, rows.beside[0].mean(axis=0)), walk
 
 
 def survey(
     model: Model,
     layers: Sequence[Layer],
     batches: Sequence[Feeds],
-    trials: int,
+    shares: Mapping[str, float],
     device: Device,
     rng: np.random.Generator,
 ) -> list[Surveyed]:
-    """Survey `layers`, running each one's trial on the first `trials` batches."""
-    outputs = [spec.name for spec in model.outputs if spec.dtype.kind == "f"]
-    exact: list[Feeds] = []
-    surveyed = []
-    for found, walk in directions(model, layers, batches, device, rng):
-        states = walk.states[:trials]
-        exact += map(walk.runner(model, outputs, states[0]), states[len(exact) :]) if len(exact) < len(states) else []
-        exact = [{name: tensors[name] for name in outputs} for tensors in exact]
-        channel = found.spectra[Form.CHANNEL]
-        rank = _trial_rank(found.layer, channel)
-        run = walk.runner(replace_layers(model, [found.factors(Pair(rank))]), outputs, states[0])
-        error = np.mean([_distance(run(state), dense) for state, dense in zip(states, exact, strict=True)])
-        gain = error / (channel.lost(rank) or 1.0)
-        surveyed.append(Surveyed(found.layer, {form: gain * _losses(each) for form, each in found.spectra.items()}))
+    trials, surveyed = Trials(model), []
+    for found, walk in directions(model, layers, batches, shares, device, rng):
+        layer, channel = found.layer, _losses(found.spectra[Form.CHANNEL])
+        run = walk.runner(model, [layer.output], walk.states[0])
+        harm = trials.at(layer, walk, [run(state) for state in walk.states[: math.ceil(_TRIED * len(batches))]])
+        ranks = _trial_ranks(layer, channel)
+        gains = [harm(partial(found.truncated, rank=rank)) / (channel[rank] or 1.0) for rank in ranks]
+        curves = {form: _harm(_losses(spectrum), channel[ranks], gains) for form, spectrum in found.spectra.items()}
+        surveyed.append(Surveyed(layer, curves))
     return surveyed
 
 
-def _trial_rank(layer: Layer, spectrum: Spectrum) -> int:
-    """A typical rank, but one that loses enough to be measured."""
-    measurable = int(np.sum(_losses(spectrum)[1:] > 1e-4 * spectrum.total))
-    return max(min(int(_TRIAL_SHARE * break_even(layer)), measurable), 1)
+def _promising_forms(layer: Layer) -> list[Form]:
+    """Windows that do not overlap, as in a patch embedding, are a linear layer in all but name."""
+    overlapping = layer.shape[2:] and layer.attrs.get("strides", [1])[-1] < layer.shape[-1]
+    return forms(layer) if overlapping else [Form.CHANNEL]
+
+
+def _trial_ranks(layer: Layer, losses: Array) -> list[int]:
+    """A typical rank and a low one, each losing enough to be measured."""
+    measurable = int(np.sum(losses[1:] > 1e-4 * losses[0]))
+    return sorted({max(min(int(share * break_even(layer)), measurable), 1) for share in _TRIAL_SHARES}, reverse=True)
+
+
+def _harm(losses: Array, tried: Array, gains: Sequence[float]) -> Array:
+    """The harm for each unit of loss follows a power law between the trials, and is constant beyond them."""
+    logs = [np.log(np.maximum(values, 1e-300)) for values in (losses, tried, gains)]
+    return np.maximum.accumulate((losses * np.exp(np.interp(*logs)))[::-1])[::-1]
 
 
 def _losses(spectrum: Spectrum) -> Array:
+    """The energy lost at each rank, from 0."""
     return np.append(np.cumsum(spectrum.energies[::-1])[::-1], 0.0)
-
-
-def _distance(outputs: Feeds, exact: Feeds) -> float:
-    """Squared error relative to each output's spread. On few inputs it is far steadier than KL."""
-    pairs = ((outputs[name].astype(np.float64), dense.astype(np.float64)) for name, dense in exact.items())
-    return float(sum(np.mean((new - old) ** 2) / (old.var() or 1.0) for new, old in pairs))
 
 
 def survey_weights(layers: Sequence[Layer]) -> list[Surveyed]:

@@ -14,6 +14,7 @@ from lrx.lowrank.calibration import Calibration
 from lrx.lowrank.plan import Plan
 from lrx.lowrank.survey import directions
 from lrx.lowrank.svd import as_matrix, decompose, projected
+from lrx.lowrank.trials import first_token_shares
 from lrx.passes.pairs import Factors
 from lrx.passes.variants import side_by_side
 from lrx.runtime.devices import Device
@@ -32,7 +33,9 @@ def factor_variants(
     used = [layer for layer in layers if any(layer.name in plan.pairs for plan in plans)]
     variants: list[list[Factors]] = [[] for _ in plans]
     if calibration:
-        for found, _ in directions(model, used, calibration.batches, device, np.random.default_rng(seed)):
+        rng = np.random.default_rng(seed)
+        shares = first_token_shares(model, used, calibration.batches[0], device, rng)
+        for found, _ in directions(model, used, calibration.batches, shares, device, rng):
             for variant, plan in zip(variants, plans, strict=True):
                 variant += [found.factors(plan.pairs[found.layer.name])] if found.layer.name in plan.pairs else []
         return variants

@@ -1,0 +1,114 @@
+"""What the benchmarks compare lrx with: the tightest loops that PyTorch allows, and a fair way to time both sides."""
+
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import nn
+from torchvision import transforms
+
+MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+
+def take_turns(rounds, **contenders):
+    """Each contender's shortest time in seconds. They run in turn, so that other load meets them alike."""
+    best = dict.fromkeys(contenders, float("inf"))
+    for _ in range(rounds):
+        for name, contender in contenders.items():
+            start = time.perf_counter()
+            contender()
+            best[name] = min(best[name], time.perf_counter() - start)
+    return best
+
+
+def on_device(net, device):
+    """Channels-last is PyTorch's fastest layout for convolutions. TF32 is off, as it is in lrx."""
+    torch.backends.cudnn.allow_tf32, torch.backends.cudnn.benchmark = False, True
+    return net.eval().to(device, memory_format=torch.channels_last)
+
+
+def batchnorms(net):
+    return {name: each for name, each in net.named_modules() if isinstance(each, nn.BatchNorm2d)}
+
+
+class SwappingLoop:
+    """MCBN as mcbn-pytorch does it, with the bank on the device and nothing copied: a draw is a set of views."""
+
+    def __init__(self, net, stats, device):
+        self.net, self.device = on_device(net, device), device
+        bank = {name: torch.from_numpy(stats[name]).to(device) for name in stats["names"]}
+        self.draws = [
+            [(norm._buffers, bank[f"{name}.mean"][i], bank[f"{name}.var"][i]) for name, norm in batchnorms(net).items()]
+            for i in range(len(stats[stats["names"][0]]))
+        ]
+
+    @torch.inference_mode()
+    def __call__(self, x, passes, batch_size=32):
+        batches = torch.from_numpy(x).to(self.device, memory_format=torch.channels_last).split(batch_size)
+        total = 0
+        for draw in self.draws[:passes]:
+            for buffers, mean, var in draw:
+                buffers["running_mean"], buffers["running_var"] = mean, var
+            total = total + torch.cat([self.net(batch) for batch in batches]).softmax(1)
+        return (total / passes).cpu().numpy()
+
+
+class ListedImages(torch.utils.data.Dataset):
+    """The images of a list of "path, label" lines, with torchvision's usual preprocessing."""
+
+    def __init__(self, listing, limit=None):
+        self.folder, lines = Path(listing).parent, Path(listing).read_text().splitlines()
+        self.rows = [line.split(",") for line in lines if line.strip()][:limit]
+        steps = [
+            transforms.Resize(256),
+            transforms.CenterCrop(224),
+            transforms.ToTensor(),
+            transforms.Normalize(MEAN, STD),
+        ]
+        self.transform = transforms.Compose(steps)
+
+    def __len__(self):
+        return len(self.rows)
+
+    def __getitem__(self, index):
+        path, label = self.rows[index]
+        return self.transform(Image.open(self.folder / path).convert("RGB")), int(label)
+
+
+def loader(data, device, batch_size=None):
+    """Small batches are the faster on a CPU, for PyTorch too."""
+    images, cpu = isinstance(data, ListedImages), device == "cpu"
+    batch_size = batch_size or (8 if images and cpu else 64)
+    return torch.utils.data.DataLoader(data, batch_size, num_workers=(1 if cpu else 8) * images, pin_memory=not cpu)
+
+
+@torch.inference_mode()
+def validate(net, data, device):
+    """Top-1 in percent."""
+    net = on_device(net, device)
+    hits = sum(
+        int((net(x.to(device, memory_format=torch.channels_last)).argmax(1).cpu() == y).sum())
+        for x, y in loader(data, device)
+    )
+    return 100 * hits / len(data)
+
+
+def truncate(layer, rank):
+    """The linear layer as a pair, by torch.linalg.svd."""
+    u, s, vt = torch.linalg.svd(layer.weight.detach(), full_matrices=False)
+    first, second = nn.Linear(layer.in_features, rank, bias=False), nn.Linear(rank, layer.out_features)
+    first.weight.data, second.weight.data, second.bias = (
+        s[:rank, None] * vt[:rank],
+        u[:, :rank].contiguous(),
+        layer.bias,
+    )
+    return nn.Sequential(first, second)
+
+
+def cifar(path, rows):
+    """Normalised images [N, 3, 32, 32] and their labels."""
+    with np.load(path) as data:
+        x, y = data["x"][rows], data["y"][rows]
+    return np.ascontiguousarray(((x / 255 - MEAN) / STD).transpose(0, 3, 1, 2), np.float32), y

@@ -1,0 +1,125 @@
+import ml_dtypes
+import numpy as np
+import onnx
+import pytest
+from onnx import helper
+
+import lrx
+from lrx.graph.draft import Draft
+from lrx.graph.files import to_proto
+from lrx.graph.layers import find_layers
+from lrx.graph.model import Model
+from tests.graphs import model, normal, proto, run, saved
+
+BRANCHING = """g (float[N, 8] x, bool c) => (float[N, 8] y) {
+    [fc] h = MatMul(x, w)
+    y = If(c) <then_branch = a () => (float[N, 8] t) { [inner] t = MatMul(h, u) },
+               else_branch = b () => (float[N, 8] e) { e = Add(h, x) }>
+}"""
+
+
+def annotated():
+    source = proto(
+        "g (float[N, 40] x, float[40] o) => (float[N, 40] y) <float[N, 40] h> "
+        "{ [fc] h = MatMul(x, w) [sum] y = Add(h, o) [idle] unread = Relu(x) }",
+        w=normal(40, 40),
+        o=normal(40),
+        spare=normal(3),
+        eight=normal(5000).astype(ml_dtypes.float8_e4m3fn),
+        four=(np.arange(9001) % 7).astype(ml_dtypes.int4),
+        ir=10,
+        opset=21,
+    )
+    source.doc_string, source.domain, source.model_version, source.graph.doc_string = "doc", "org.example", 7, "graph"
+    graph = source.graph
+    for item in (source, graph, *graph.node, *graph.input, *graph.output, *graph.value_info, *graph.initializer):
+        item.metadata_props.add(key="key", value="value")
+    return source
+
+
+def test_a_round_trip_changes_no_byte():
+    assert (
+        to_proto(Draft(Model.from_proto(annotated())).finish()).SerializeToString() == annotated().SerializeToString()
+    )
+
+
+def test_a_rewrite_leaves_all_else_as_it_was():
+    before = annotated()
+    onnx.save(before, "model.onnx")
+    after = onnx.load(lrx.rewrite(rank=4).output)
+    assert [node for node in after.graph.node if not node.name.startswith("fc.")] == list(before.graph.node[1:])
+    assert [t for t in after.graph.initializer if not t.name.startswith("fc.")] == list(before.graph.initializer[1:])
+    for each in (before, after):
+        each.graph.ClearField("node")
+        each.graph.ClearField("initializer")
+    assert after == before
+
+
+def test_new_names_never_collide():
+    source = proto(
+        "g (float[N, 8] x) => (float[N, 8] y) { [fc] h = MatMul(x, w) y = Add(h, b) }", w=normal(8, 8), b=normal(8)
+    )
+    source.graph.initializer[1].name = source.graph.node[1].input[1] = "fc.first.weight"
+    onnx.save(source, "model.onnx")
+    x = normal(2, 8)
+    np.testing.assert_allclose(run(lrx.rewrite(rank=8, force=True).output, x=x)[0], run(source, x=x)[0], atol=1e-5)
+
+
+def test_a_body_keeps_its_outer_weights_and_its_layers_are_reported():
+    source = saved("model.onnx", BRANCHING, w=normal(8, 8), u=normal(8, 8, seed=1))
+    result = lrx.rewrite(rank=8, force=True)
+    assert {x.name: x.skipped for x in result.layers} == {"fc": None, "inner": "it is inside an If, Loop or Scan body"}
+    assert onnx.load(result.output).graph.node[-1] == onnx.load(source).graph.node[-1]
+    for condition in (True, False):
+        feeds = {"x": normal(2, 8), "c": np.array(condition)}
+        np.testing.assert_allclose(run(result.output, **feeds)[0], run(source, **feeds)[0], atol=1e-4)
+
+
+def test_layers_inside_overloaded_functions_are_reached():
+    source = proto(
+        "g (float[N, 8] x) => (float[N, 8] y) { h = local.f(x, w) y = local.f(h, u) }",
+        imports=', "local": 1',
+        ir=10,
+        w=normal(8, 8),
+        u=normal(8, 8, seed=1),
+    )
+    for node, last in zip(source.graph.node, ("Relu", "Tanh"), strict=True):
+        body = [helper.make_node("MatMul", ["a", "b"], ["c"]), helper.make_node(last, ["c"], ["d"])]
+        source.functions.append(
+            helper.make_function("local", "f", ["a", "b"], ["d"], body, source.opset_import[:1], overload=last)
+        )
+        node.overload = last
+    onnx.save(source, "model.onnx")
+    result, x = lrx.rewrite(rank=8, force=True), normal(2, 8)
+    assert [layer.rank for layer in result.layers] == [8, 8]
+    np.testing.assert_allclose(
+        run(result.output, x=x)[0], np.tanh(np.maximum(x @ normal(8, 8), 0) @ normal(8, 8, seed=1)), atol=1e-4
+    )
+
+
+def test_a_very_deep_graph_needs_no_recursion():
+    chain = " ".join(f"t{i + 1} = Relu(t{i})" for i in range(5000))
+    assert len(Draft(model(f"g (float[1] t0) => (float[1] t5000) {{ {chain} }}")).finish().proto.graph.node) == 5000
+
+
+def test_a_cycle_is_refused():
+    with pytest.raises(lrx.LrxError, match="cycle"):
+        Draft(model("g (float[1] x) => (float[1] y) { a = Add(x, y) y = Relu(a) }"))
+
+
+@pytest.mark.parametrize(
+    ("node_name", "weight", "scopes", "expected"),
+    [
+        ("node_linear", "head.fc.weight", None, "head.fc"),
+        ("node_MatMul_3", "val_9", "['', 'blocks.0', 'blocks.0.qkv', 'linear_2']", "blocks.0.qkv"),
+        ("/layer1/layer1.0/fc/MatMul", "onnx::MatMul_7", None, "layer1.0.fc"),
+        ("", "w", None, "y"),
+    ],
+)
+def test_layers_get_their_pytorch_names(node_name, weight, scopes, expected):
+    source = proto("g (float[N, 8] x) => (float[N, 8] y) { y = MatMul(x, w) }", w=normal(8, 8))
+    (node,) = source.graph.node
+    node.name, node.input[1], source.graph.initializer[0].name = node_name, weight, weight
+    if scopes:
+        node.metadata_props.add(key="pkg.torch.onnx.name_scopes", value=scopes)
+    assert [layer.name for layer in find_layers(Model.from_proto(source))] == [expected]
