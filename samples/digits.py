@@ -20,7 +20,7 @@ COMMANDS = [
     "lrx rewrite --params 0.25 --calib train.npz -o small.onnx",
     "lrx check small.onnx --against model.onnx --data test.npz --max-drop 1",
     "lrx record small.onnx --data train.npz --holdout holdout.npz",
-    "lrx sample small.onnx --stats small.stats.npz --data test.npz --ood odd.npz --reject-rate 0.05 --report report.html",
+    "lrx sample small.onnx --stats small.stats.npz --data test.npz --ood odd.npz --reject-rate 0.05 --report mcbn.html",
     "lrx bundle small.onnx --stats small.stats.npz --method fast --passes 16 --reject-rate 0.05",
 ]
 

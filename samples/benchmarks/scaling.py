@@ -16,12 +16,13 @@ LARGE_MODEL = """
 import numpy as np, onnx
 from onnx import TensorProto, helper, numpy_helper
 rng, width, depth = np.random.default_rng(0), 1024, 540
-weights = [numpy_helper.from_array(rng.standard_normal((width, width), np.float32) / 32, f"fc{i}.weight") for i in range(depth)]
 nodes = [helper.make_node("MatMul", [f"t{i}", f"fc{i}.weight"], [f"t{i + 1}"], f"fc{i}") for i in range(depth)]
 ends = [[helper.make_tensor_value_info(f"t{i}", TensorProto.FLOAT, ["N", width])] for i in (0, depth)]
-model = helper.make_model(helper.make_graph(nodes, "large", *ends), ir_version=9, opset_imports=[helper.make_opsetid("", 18)])
-for weight in weights:
-    model.graph.initializer.add().CopyFrom(weight)
+graph = helper.make_graph(nodes, "large", *ends)
+model = helper.make_model(graph, ir_version=9, opset_imports=[helper.make_opsetid("", 18)])
+for i in range(depth):
+    weight = rng.standard_normal((width, width), np.float32) / 32
+    model.graph.initializer.add().CopyFrom(numpy_helper.from_array(weight, f"fc{i}.weight"))
 onnx.save(model, "large.onnx", save_as_external_data=True, location="large.data")
 """
 MORE_DATA = """
@@ -45,9 +46,7 @@ def large_model(folder, layers):
             "-m", "lrx", "rewrite", "large.onnx", "--rank", 500, "--layers", layers, "-o", "out.onnx", cwd=folder
         )
         results.append({file.name: digest(file) for file in folder.glob("out.onnx*")})
-        print(
-            f"rewrite, {size:,.0f} MB: {run.seconds:.0f} s, {run.megabytes:,.0f} MB, {run.megabytes / size:.2f}× its size"
-        )
+        print(f"rewrite, {size:,.0f} MB: {run.seconds:.0f} s, {run.megabytes / size:.2f}× its size in memory")
     print(
         f"The two results, {len(results[0])} files each, are {'the same' if results[0] == results[1] else 'DIFFERENT'}."
     )

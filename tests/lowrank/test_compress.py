@@ -11,11 +11,11 @@ from torch import nn
 import lrx
 from lrx.graph.files import load
 from lrx.graph.layers import find_layers, find_norms
-from lrx.runtime.devices import CPU
 from lrx.lowrank import compress, costs, refit, speed
 from lrx.lowrank.allocate import allocate
 from lrx.lowrank.costs import Pair
 from lrx.lowrank.survey import survey_weights
+from lrx.runtime.devices import CPU
 from samples.resnet32 import resnet32
 from tests.graphs import model, normal, run, saved
 from tests.networks import settled

@@ -16,8 +16,9 @@ def chains(draw):
     channels, rank = draw(st.integers(1, 5)), draw(st.integers(2, 5))
     tags = draw(st.lists(st.sampled_from(["", "_", "__"]), min_size=1, max_size=4))
     kind, dtype = draw(st.sampled_from([("float", np.float32), ("float16", np.float16)]))
+    epsilon = draw(st.sampled_from([1e-5, 0.1]))
     steps = (
-        f"n{i} = BatchNormalization <epsilon = {draw(st.sampled_from([1e-5, 0.1])):f}>(t{i}, g{t}, b{t}, m{t}, v{t}) t{i + 1} = Tanh(n{i})"
+        f"n{i} = BatchNormalization <epsilon = {epsilon:f}>(t{i}, g{t}, b{t}, m{t}, v{t}) t{i + 1} = Tanh(n{i})"
         for i, t in enumerate(tags)
     )
     free = ", ".join("?" * rank)

@@ -33,7 +33,8 @@ def gemms(draw):
     w, route = normal(m, n), draw(st.sampled_from(["Identity", "Transpose", "Cast <to = 1>"]))
     stored = w.T if trans_b == (route == "Transpose") else w
     text = f"""g (float[?, ?] x) => (float[?, ?] y) {{ v = {route}(w)
-        y = Gemm <transA = {trans_a:d}, transB = {trans_b:d}, alpha = {alpha}, beta = {beta}>(x, v{", c" * (bias is not None)}) }}"""
+        y = Gemm <transA = {trans_a:d}, transB = {trans_b:d}, alpha = {alpha}, beta = {beta}>
+            (x, v{", c" * (bias is not None)}) }}"""
     weights = {"w": stored.astype(np.float64 if "Cast" in route else np.float32)} | (
         {} if bias is None else {"c": normal(*bias)}
     )

@@ -111,7 +111,7 @@ def _sample(result: "lrx.SampleResult") -> Iterator[Chart]:
         yield _calibration(result)
     figure, panels = _panels(len(result.uncertainty), height=2.6)
     for axes, name in zip(panels, result.uncertainty, strict=True):
-        axes.hist(result.arrays[name].reshape(result.inputs, -1).mean(axis=1), bins=40, color=OURS)
+        axes.hist(result.arrays[name].reshape(result.inputs, -1).mean(axis=1), bins=40, color=OURS, log=True)
         axes.set(xlabel=name.replace("_", " "), ylabel="inputs")
     yield "How unsure the model is of each input", figure
     half = len(result.examples) // 2
@@ -123,17 +123,17 @@ def _sample(result: "lrx.SampleResult") -> Iterator[Chart]:
 def _calibration(result: "lrx.SampleResult") -> Chart:
     figure, (curve, diagram) = _panels(2, height=3.4)
     passes = [point.passes for point in result.curve]
-    curve.plot(passes, [point.nll for point in result.curve], "o-", color=OURS, label="MCBN")
+    curve.plot(passes, [point.nll or 0 for point in result.curve], "o-", color=OURS, label="MCBN")
     diagram.plot([0, 1], [0, 1], color=OTHER, linewidth=1)
     for quality, colour in zip(result.quality, (OURS, "grey", MARK), strict=False):
         if quality is not result.quality[0]:
             curve.axhline(quality.nll or 0, color=colour, linestyle="--", label=quality.name)
-        bins = [each for each in quality.reliability if each.count >= 10] or quality.reliability  # fewer are noise
-        diagram.plot([b.confidence for b in bins], [b.accuracy for b in bins], ".-", color=colour)
+        confidence, accuracy, count = np.array([(b.confidence, b.accuracy, b.count) for b in quality.reliability]).T
+        diagram.scatter(confidence, accuracy, 4 + 150 * np.sqrt(count / count.sum()), colour, alpha=0.7, linewidths=0)
     curve.set(xscale="log", xlabel="passes", ylabel="NLL", title="NLL against passes")
     curve.set_xticks(passes, map(str, passes))
     curve.minorticks_off()
-    diagram.set(xlabel="confidence", ylabel="accuracy", title="Reliability")
+    diagram.set(xlabel="confidence", ylabel="accuracy", title="Reliability (larger dots hold more inputs)")
     figure.legend(*curve.get_legend_handles_labels(), loc="outside upper right", ncols=3)
     return "Is the confidence deserved?", figure
 

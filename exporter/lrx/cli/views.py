@@ -40,7 +40,7 @@ def _inspect(result: "lrx.InspectResult") -> Iterator[Block]:
         )
     yield from _reasons("Cannot be sampled", {x.name: x.obstacle for x in result.batchnorms})
     macs = "" if result.macs is None else f", {result.macs:,} MACs for one input"
-    yield f"{result.weights:,} weights{macs}, {short(result.bytes)}B, {len(result.batchnorms)} BatchNorms, opset {result.opset}."
+    yield f"{result.weights:,} weights{macs}, {short(result.bytes)}B, {len(result.batchnorms)} BatchNorms."
     yield hint("rewrite", result.model, "--params", 0.5, "--calib", "DATA")
 
 
@@ -51,16 +51,19 @@ def _rewrite(result: "lrx.RewriteResult") -> Iterator[Block]:
     yield from _reasons("Left whole", {layer.name: layer.skipped for layer in result.layers})
     if paired:
         totals = {
-            name: (getattr(result, f"{name.lower()}_before"), getattr(result, f"{name.lower()}_after"))
-            for name in ("weights", "MACs", "bytes")
+            "weights": (result.weights_before, result.weights_after),
+            "MACs": (result.macs_before or 0, result.macs_after or 0),
+            "bytes": (result.bytes_before, result.bytes_after),
         }
         yield table(
             {"whole model": n, "before": a, "after": b, "remains %": 100 * b / a} for n, (a, b) in totals.items() if a
         )
     if result.held_out:
-        yield from _comparison(f"Fitted on {result.calibration_inputs:,} inputs. On {{}} held out", result.held_out)
+        yield f"Calibrated on {result.calibration_inputs:,} inputs. On {result.held_out.inputs:,} held out:"
+        yield _comparison(result.held_out)
     if result.measured:
-        yield from _comparison("On {} inputs of --data that played no part", result.measured)
+        yield f"On {result.measured.inputs:,} inputs of --data that no rank was chosen on:"
+        yield _comparison(result.measured)
     yield from _reasons("Cannot be sampled", result.mcbn_skipped)
     if result.mcbn_layers:
         yield f"The means and variances of {len(result.mcbn_layers)} BatchNorms are inputs."
@@ -84,19 +87,10 @@ def _change(layer: "LayerChange", exact: bool) -> dict[str, object]:
     }
 
 
-def _comparison(title: str, found: "Comparison") -> Iterator[Block]:
-    yield title.format(f"{found.inputs:,}") + ":"
+def _comparison(found: "Comparison") -> Block:
     ours = {"model": "rewritten"} | fields(found.accuracy, _ACCURACY) | fields(found.closeness, _CLOSENESS)
-    yield table(
-        [
-            ours,
-            *(
-                [{"model": "source"} | fields(found.reference, _ACCURACY)]
-                if found.reference.nll or found.reference.rmse
-                else []
-            ),
-        ]
-    )
+    source = fields(found.reference, _ACCURACY)
+    return table([ours, {"model": "source"} | source] if any(source.values()) else [ours])
 
 
 def _check(result: "lrx.CheckResult") -> Iterator[Block]:
@@ -109,13 +103,15 @@ def _check(result: "lrx.CheckResult") -> Iterator[Block]:
         kind = (
             "% more RMSE" if result.rmse else " points of top-1" if result.top1 is not None else " points of agreement"
         )
-        yield f"{'Passed' if result.passed else 'FAILED'}: the drop is {result.drop:.2f}{kind}, and {result.max_drop:g} is allowed."
+        verdict = "Passed" if result.passed else "FAILED"
+        yield f"{verdict}: the drop is {result.drop:.2f}{kind}, and {result.max_drop:g} is allowed."
     if result.against and result.passed:
         yield hint("bench", result.model, "--against", result.against)
 
 
 def _sweep(result: "lrx.SweepResult") -> Iterator[Block]:
-    yield f"{result.model}, {'calibrated' if result.calibrated else 'plain SVD'}, {result.inputs:,} inputs on {result.device}:"
+    method = "calibrated" if result.calibrated else "plain SVD"
+    yield f"{result.model}, {method}, {result.inputs:,} inputs on {result.device}:"
     closeness = "agreement kl" if result.dense.kl is not None else "relative_error"
     rows = [{"rank": "dense"} | fields(result.dense, f"weights model_weights {_ACCURACY}")]
     for row in result.rows:
@@ -130,7 +126,8 @@ def _sweep(result: "lrx.SweepResult") -> Iterator[Block]:
 
 def _record(result: "lrx.RecordResult") -> Iterator[Block]:
     kind = "centred" if result.centred else "raw"
-    yield f"Wrote {result.output}: {result.draws} {kind} draws of {result.layers} BatchNorms, from batches of {result.batch_size}."
+    draws = f"{result.draws} {kind} draws of {result.layers} BatchNorms"
+    yield f"Wrote {result.output}: {draws}, from batches of {result.batch_size}."
     if result.holdout:
         temperature = f", temperature {result.temperature:.3f}" if result.temperature else ""
         noise = ", observation noise " + ", ".join(f"{each:.4g}" for each in result.noise[:8]) if result.noise else ""

@@ -22,7 +22,7 @@ from lrx.lowrank.trials import first_token_shares
 from lrx.passes.pairs import replace_layers
 from lrx.runtime.devices import Device
 
-_SURVEY_BYTES = 2**26  # of inputs: about 110 ImageNet images
+_SURVEY_BYTES = 2**27  # of inputs: about 220 ImageNet images
 _SEARCH_STEPS = 5
 
 
@@ -95,9 +95,7 @@ class Compressor:
         if self.calibration:
             layers = [x for x in self.layers if x.name in plan.pairs or x.name not in self._obstacles]
             rng = np.random.default_rng(self.seed)
-            model, errors = refit(
-                self.model, layers, plan.pairs, self.calibration.batches, self._shares, self.device, rng
-            )
+            model, errors = refit(self.model, layers, plan.pairs, self.calibration, self._shares, self.device, rng)
             return Compressed(model, plan, errors)
         factors, errors = [], {}
         for layer in track([layer for layer in self.layers if layer.name in plan.pairs], "Decomposing"):

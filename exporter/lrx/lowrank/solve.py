@@ -7,11 +7,13 @@ has not seen keep the trained weights W₀. When φ is the identity, this is red
 S = Σ + λD and B = Cov(T, X) + λW₀D, the free solution is W* = B·S⁻¹, and the pair is its projection on the leading
 directions of W*·S^½.
 
+Rows of one input are much alike, so a fit can learn inputs by heart. Where unseen inputs show that it would, the
+targets are first pulled toward what a more cautious fit predicts.
+
 A rectifier makes errors free where both outputs are negative. Then the same solution is repeated, each time with
 the targets moved to where those errors vanish (Zhang et al. 2016), and with momentum.
 """
 
-import os
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,12 +23,11 @@ from lrx.core.tensors import Array
 from lrx.lowrank.svd import Spectrum, decompose
 
 WIDEST = 10_000  # features; a wider layer's covariance would take gigabytes
-_SHRINKAGE = float(os.environ.get("SHR", 0.5))  # λ = this × features / rows
-_LEAK = float(
-    os.environ.get("LEAK", 0.03)
-)  # what an error on a rectifier's flat side still costs; GELU and SiLU are not quite flat
-_ROUNDS = int(os.environ.get("ROUNDS", 8))
-_BLOCK = 2**21  # numbers of a residual formed at a time
+_SHRINKAGE = 0.5  # λ = this × features / rows
+_LEAK = 0.03  # what an error on a rectifier's flat side still costs; GELU and SiLU are not quite flat
+_ROUNDS = 6
+_CAUTIONS = (1, 5, 25, 125, 625)  # multiples of λ
+_BLOCK = 2**17  # numbers of a residual handled at a time, to stay in the cache
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,17 +52,35 @@ def weighted_spectrum(matrix: Array, x: Array, worth: float, rank: int | None = 
 
 
 def solve(
-    prior: Array, x: Array, worth: float, target: Array, gate: Array | None, rank: int | None, taps: int
+    prior: Array,
+    x: Array,
+    worth: float,
+    target: Array,
+    gate: Array | None,
+    rank: int | None,
+    taps: int,
+    unseen: tuple[Array, Array] | None = None,
 ) -> Solution:
-    """Fit centred rows `x` [N, d] to `target` [N, m], starting from the trained `prior` [m, d].
+    """Fit centred rows `x` [N, d], `worth` so many independent ones, to `target` [N, m], from the `prior` [m, d].
 
     `gate` [N, m] is what the rectifier sees when the target is met. `taps` is the width of a spatial pair's second
-    half, and 1 for a channel pair. `rank` None refits the layer whole.
+    half, and 1 for a channel pair. `rank` None refits the layer whole. With `unseen`, the x and target of inputs that
+    no layer was fitted on, `target` and `gate` may be changed in place.
     """
     ridge, bias = _ridge(x, worth), target.mean(axis=0, dtype=np.float64)
     if x.shape[1] > WIDEST:
         return _projection(prior, x, worth, bias, rank, taps)
     metric = _Metric(_covariance(x), ridge)
+    if unseen:
+        caution, general = _general_weights(prior, x, target, metric, ridge, unseen[0], unseen[1] - bias)
+        if caution > 1:
+            prior, move = general, x @ general.T.astype(np.float32)
+            move += bias.astype(np.float32)
+            move -= target
+            move *= 1 - 1 / caution
+            for moved in (target,) if gate is None else (target, gate):
+                moved += move
+            del move
     moment = (target.T @ x) / len(x) + prior * ridge
     solution = metric.nearest(moment, bias, rank, taps, None)
     if gate is None:
@@ -77,6 +96,22 @@ def solve(
         solution = metric.nearest(moment, ahead_bias - bias_slope, rank, taps, solution)
         matrix = solution.matrix
     return solution
+
+
+def _general_weights(
+    prior: Array, x: Array, target: Array, metric: "_Metric", ridge: Array, unseen_x: Array, unseen_target: Array
+) -> tuple[int, Array]:
+    """The multiple of λ at which a whole refit does best on unseen inputs, and that refit."""
+    pull = target.T @ x / len(x) - prior.astype(np.float32) @ metric.covariance
+    best = (np.inf, 1, prior)
+    for caution in _CAUTIONS:
+        root = metric.root if caution == 1 else np.linalg.cholesky(metric.covariance + np.diag(caution * ridge))
+        matrix = prior + cho_solve((root, True), pull.T, check_finite=False).T
+        loss = float(np.square(unseen_x @ matrix.T.astype(np.float32) - unseen_target).sum())
+        if loss >= best[0]:
+            break
+        best = (loss, caution, matrix)
+    return best[1:]
 
 
 class _Metric:
@@ -150,7 +185,7 @@ def _gradient(matrix: Array, bias: Array, x: Array, target: Array, gate: Array) 
     matrix, bias = matrix.astype(np.float32), bias.astype(np.float32)
     residual = np.empty_like(target)
     np.matmul(x, matrix.T, out=residual)
-    step = max(_BLOCK // 16 // len(bias), 1)
+    step = max(_BLOCK // len(bias), 1)
     for start in range(0, len(x), step):
         error, seen = residual[start : start + step], gate[start : start + step]
         error += bias

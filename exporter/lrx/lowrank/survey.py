@@ -8,6 +8,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 
 import numpy as np
 
@@ -29,7 +30,7 @@ from lrx.runtime.devices import Device
 
 _MEMORY = 2 * 2**30
 _TRIAL_SHARES = (0.6, 0.2)  # of the break-even rank
-_TRIED = 1 / 8  # of the batches
+_TRIED = 1 / 16  # of the batches
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,16 +72,21 @@ def directions(
     shares: Mapping[str, float],
     device: Device,
     rng: np.random.Generator,
+    unseen: int = 0,
 ) -> Iterator[tuple[Directions, Walk]]:
-    """For each layer in turn, with the walk standing just before it. `shares` are those of `first_token_shares`."""
+    """For each layer in turn, with the walk standing just before it.
+
+    `shares` are those of `first_token_shares`. The first `unseen` batches walk along, but are not looked at.
+    """
     draft = Draft(model)
     varying = dependents(draft, draft.graph.inputs)
     walk = Walk(model, [layer.input for layer in layers], batches, device)
     counts = joining(walk.sizes, len(batches), _MEMORY)
     for index, layer in enumerate(track(layers, "Measuring layers")):
         tensors = walk.step(model, index, counts[index], [layer.input, layer.output])
-        seen = ((t[layer.input], [t[layer.output]]) for t in tensors)
-        rows = observe(layer, seen, counts[index], shares.get(layer.name, 0.0), rng, effort=0.3)
+        apart = min(unseen, counts[index] - 1)
+        seen = ((t[layer.input], [t[layer.output]]) for t in islice(tensors, apart, None))
+        rows = observe(layer, seen, counts[index] - apart, shares.get(layer.name, 0.0), rng, effort=0.3)
         scale, spectra = channel_weights(tail_of(draft, layer, varying)), {}
         for form in _promising_forms(layer):
             taps = layer.shape[3] if form is Form.SPATIAL else 1
@@ -97,11 +103,12 @@ def survey(
     device: Device,
     rng: np.random.Generator,
 ) -> list[Surveyed]:
-    trials, surveyed = Trials(model), []
-    for found, walk in directions(model, layers, batches, shares, device, rng):
+    """The trials run on other batches than the directions come from, which would flatter a layer with few rows."""
+    trials, tried, surveyed = Trials(model), math.ceil(_TRIED * len(batches)), []
+    for found, walk in directions(model, layers, batches, shares, device, rng, tried):
         layer, channel = found.layer, _losses(found.spectra[Form.CHANNEL])
         run = walk.runner(model, [layer.output], walk.states[0])
-        harm = trials.at(layer, walk, [run(state) for state in walk.states[: math.ceil(_TRIED * len(batches))]])
+        harm = trials.at(layer, walk, [run(state) for state in walk.states[:tried]])
         ranks = _trial_ranks(layer, channel)
         gains = [harm(partial(found.truncated, rank=rank)) / (channel[rank] or 1.0) for rank in ranks]
         curves = {form: _harm(_losses(spectrum), channel[ranks], gains) for form, spectrum in found.spectra.items()}
@@ -123,8 +130,8 @@ def _trial_ranks(layer: Layer, losses: Array) -> list[int]:
 
 def _harm(losses: Array, tried: Array, gains: Sequence[float]) -> Array:
     """The harm for each unit of loss follows a power law between the trials, and is constant beyond them."""
-    logs = [np.log(np.maximum(values, 1e-300)) for values in (losses, tried, gains)]
-    return np.maximum.accumulate((losses * np.exp(np.interp(*logs)))[::-1])[::-1]
+    at, known, values = (np.log(np.maximum(each, 1e-300)) for each in (losses, tried, gains))
+    return np.maximum.accumulate((losses * np.exp(np.interp(at, known, values)))[::-1])[::-1]
 
 
 def _losses(spectrum: Spectrum) -> Array:

@@ -1,0 +1,40 @@
+"""Files that a release wrote must keep opening. Add a folder for each new version; never write an old one again.
+
+v1 holds y = 2·(x − mean)/√(var + 1e-5) + 1 on three channels, followed by the sum of the channels and their difference.
+"""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy.special import softmax
+
+import lrx
+from tests.graphs import normal, run
+
+V1 = Path(__file__).parent / "v1"
+X, W = normal(6, 3), np.array([[1, 1], [1, -1], [1, 0]])
+
+
+def logits(mean, var):
+    return (2 * (X - mean) / np.sqrt(var + 1e-5) + 1) @ W
+
+
+@pytest.mark.parametrize("model", ["model.onnx", "model.mcbn.onnx"])
+def test_version_1_models_and_statistics(model):
+    stats = np.load(V1 / "model.stats.npz")
+    expected = softmax(logits(stats["bn.mean"][:, None], stats["bn.var"][:, None]), axis=2).mean(axis=0)
+    options = {"stats": V1 / "model.stats.npz", "passes": 4, "reject_rate": 0.5}
+    result = lrx.sample(V1 / model, (X, np.zeros(6, int)), **options)
+    np.testing.assert_allclose(result.arrays["probs"], expected, atol=1e-5)
+    np.testing.assert_allclose(run(V1 / "model.bundle.onnx", x=X)[0], expected, atol=1e-5)
+    np.testing.assert_allclose(lrx.sample(V1 / model, X, method="fast", **options).arrays["probs"], expected, atol=0.02)
+    assert result.quality[1].nll == pytest.approx(-np.log(softmax(logits(0, 1), axis=1)[:, 0]).mean(), abs=1e-5)
+    assert result.quality[2].name == "temperature scaling"
+    assert result.threshold == pytest.approx(stats["holdout_quantiles_entropy"][-1, 500])
+
+
+def test_version_1_ranks():
+    assert [(x.name, x.rank) for x in lrx.rewrite(V1 / "model.onnx", load_ranks=V1 / "ranks.json").layers] == [
+        ("fc", 1)
+    ]
