@@ -123,9 +123,10 @@ def predict(model: nn.Module, inputs: Inputs) -> np.ndarray:
 def make_model(case: Case, inputs: Inputs) -> nn.Module:
     """Some architectures start with zeros or tiny values, whose outputs would match whatever the export did."""
     model = case.build().eval()
+    normalised = any("Norm" in type(layer).__name__ for layer in model.modules())
     for name, parameter in model.named_parameters():
         if name.endswith("weight") and parameter.ndim > 1:
-            nn.init.normal_(parameter, std=parameter[0].numel() ** -0.5)
+            nn.init.normal_(parameter, std=((1 if normalised else 2) / parameter[0].numel()) ** 0.5)
         elif name.endswith(("bias", "layer_scale", "class_token")):
             nn.init.normal_(parameter, std=0.1)
     for norm in (layer for layer in model.modules() if isinstance(layer, BatchNorm)):

@@ -42,6 +42,7 @@ def sampling(arguments, folder):
     stats = lrx.record(model, arguments.cifar / "train.npz", folder / "stats.npz", device=device).output
     x, _ = cifar(arguments.cifar / "test.npz", slice(2000, 2000 + arguments.images))
     loop, session = SwappingLoop(net, np.load(stats), device), plain_session(model, device)
+    usual = SwappingLoop(net, np.load(stats), device, torch.contiguous_format)
     size, passes = 32 if device == "cpu" else 256, 16
 
     def sample(method):
@@ -53,16 +54,23 @@ def sampling(arguments, folder):
         independent=sample("independent"),
         plain=lambda: [session.run(None, {"input": x[i : i + size]}) for i in [*range(0, len(x), size)] * passes],
         loop=lambda: loop(x, passes, size),
-    )
+    ) | take_turns(1, usual=lambda: usual(x, passes, size))
     for method in ("shared", "independent"):
         what = f"`sample`, {passes} {method} passes, {len(x):,} images"
         row(what, times[method], times["plain"], f"ONNX Runtime, {passes} plain passes")
-        row(what, times[method], times["loop"], "PyTorch loop")
+        row(what, times[method], times["usual"], "PyTorch loop")
+        row(what, times[method], times["loop"], "PyTorch loop, channels-last")
+    x = x[: len(x) // 2]
     times = take_turns(1, fast=sample("fast"), loop=lambda: loop(x, 128, size))
-    row(f"`sample`, {passes} fast passes", times["fast"], times["loop"], "PyTorch loop, 128 passes")
+    row(
+        f"`sample`, {passes} fast passes, {len(x):,} images",
+        times["fast"],
+        times["loop"],
+        "PyTorch loop, channels-last, 128 passes",
+    )
     bundle = plain_session(lrx.bundle(model, folder / "bundle.onnx", stats=stats).output, device)
     times = take_turns(30, bundle=lambda: bundle.run(None, {"input": x[:1]}), loop=lambda: loop(x[:1], 32))
-    row("bundle, one image, 32 passes", times["bundle"], times["loop"], "PyTorch loop")
+    row("bundle, one image, 32 passes", times["bundle"], times["loop"], "PyTorch loop, channels-last")
 
 
 def checking(arguments, folder):
@@ -84,10 +92,12 @@ def checking(arguments, folder):
         check=lambda: lrx.check(model, arguments.imagenet, **options),
         sweep=lambda: lrx.sweep(model, arguments.imagenet, ranks=RANKS, **options),
         loop=lambda: validate(net, images, device),
-    ) | take_turns(1, runs=one_run_for_each_rank)
-    row(f"`check`, ResNet-50, {len(images):,} images", times["check"], times["loop"], "PyTorch DataLoader loop")
+    ) | take_turns(1, runs=one_run_for_each_rank, usual=lambda: validate(net, images, device, torch.contiguous_format))
+    what = f"`check`, ResNet-50, {len(images):,} images"
+    row(what, times["check"], times["usual"], "PyTorch DataLoader loop")
+    row(what, times["check"], times["loop"], "PyTorch DataLoader loop, channels-last")
     row("`sweep`, 5 ranks", times["sweep"], times["check"], "one `check`")
-    row("`sweep`, 5 ranks", times["sweep"], times["runs"], "one PyTorch run for each rank")
+    row("`sweep`, 5 ranks", times["sweep"], times["runs"], "a channels-last PyTorch run for each rank")
 
 
 def decomposing(arguments, folder):

@@ -10,7 +10,7 @@ from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
-PASSES, DRAWS = 8, 8
+PASSES, DRAWS = 4, 4
 
 
 def make(name, listing, limit):
@@ -89,7 +89,7 @@ def torch_flops(w):
     from torch.utils.flop_counter import FlopCounterMode
 
     def count():
-        with torch.no_grad(), FlopCounterMode(depth=None):
+        with torch.no_grad(), FlopCounterMode(display=False):
             saved_model()(torch.randn(1, *w.shape))
 
     return count

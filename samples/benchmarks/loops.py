@@ -1,5 +1,6 @@
 """What the benchmarks compare lrx with: the tightest loops that PyTorch allows, and a fair way to time both sides."""
 
+import copy
 import time
 from pathlib import Path
 
@@ -23,10 +24,10 @@ def take_turns(rounds, **contenders):
     return best
 
 
-def on_device(net, device):
+def on_device(net, device, layout=torch.channels_last):
     """Channels-last is PyTorch's fastest layout for convolutions. TF32 is off, as it is in lrx."""
     torch.backends.cudnn.allow_tf32, torch.backends.cudnn.benchmark = False, True
-    return net.eval().to(device, memory_format=torch.channels_last)
+    return net.eval().to(device, memory_format=layout)
 
 
 def batchnorms(net):
@@ -36,8 +37,9 @@ def batchnorms(net):
 class SwappingLoop:
     """MCBN as mcbn-pytorch does it, with the bank on the device and nothing copied: a draw is a set of views."""
 
-    def __init__(self, net, stats, device):
-        self.net, self.device = on_device(net, device), device
+    def __init__(self, net, stats, device, layout=torch.channels_last):
+        net = on_device(copy.deepcopy(net), device, layout)
+        self.net, self.device, self.layout = net, device, layout
         bank = {name: torch.from_numpy(stats[name]).to(device) for name in stats["names"]}
         self.draws = [
             [(norm._buffers, bank[f"{name}.mean"][i], bank[f"{name}.var"][i]) for name, norm in batchnorms(net).items()]
@@ -46,7 +48,7 @@ class SwappingLoop:
 
     @torch.inference_mode()
     def __call__(self, x, passes, batch_size=32):
-        batches = torch.from_numpy(x).to(self.device, memory_format=torch.channels_last).split(batch_size)
+        batches = torch.from_numpy(x).to(self.device, memory_format=self.layout).split(batch_size)
         total = 0
         for draw in self.draws[:passes]:
             for buffers, mean, var in draw:
@@ -85,12 +87,11 @@ def loader(data, device, batch_size=None):
 
 
 @torch.inference_mode()
-def validate(net, data, device):
+def validate(net, data, device, layout=torch.channels_last):
     """Top-1 in percent."""
-    net = on_device(net, device)
+    net = on_device(net, device, layout)
     hits = sum(
-        int((net(x.to(device, memory_format=torch.channels_last)).argmax(1).cpu() == y).sum())
-        for x, y in loader(data, device)
+        int((net(x.to(device, memory_format=layout)).argmax(1).cpu() == y).sum()) for x, y in loader(data, device)
     )
     return 100 * hits / len(data)
 

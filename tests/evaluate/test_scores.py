@@ -60,7 +60,7 @@ def test_class_scores_on_a_case_small_enough_to_work_out():
         np.array([0, 2, 0, -1]),
     )
     found = class_quality("", Task.CLASSIFICATION, [(np.log(probs[:2]), labels[:2]), (np.log(probs[2:]), labels[2:])])
-    assert found.brier == pytest.approx((0.015 + 1.14 + 0.455) / 3)
+    assert found.brier == pytest.approx(metrics.brier_score_loss(labels[:3], probs[:3], labels=[0, 1, 2]))
     assert found.ece == pytest.approx((0.1 + 0.7 + 0.55) / 3)
     assert found.aurc == pytest.approx((0 + 1 / 2 + 1 / 3) / 3)
     assert found.crps == pytest.approx((0.0125 + 0.65 + 0.365) / 3)

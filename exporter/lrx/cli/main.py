@@ -1,5 +1,6 @@
 """The commands. Each is a thin shell over the function of the same name in `lrx`."""
 
+import gc
 import json
 import signal
 import sys
@@ -18,6 +19,7 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=N
 
 def main() -> None:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that staged files are removed
+    gc.set_threshold(50_000)  # the default spends a tenth of a short command on walking freshly imported modules
     app()
 
 

@@ -49,17 +49,15 @@ class Detection:
 
 def class_quality(name: str, task: Task, parts: Iterable[tuple[Array, Array]]) -> Quality:
     """From pieces of (log-probabilities [choices, classes], labels)."""
-    from sklearn.metrics import brier_score_loss
-
     tally, columns, brier, crps = Tally(task), [], 0.0, 0.0
     for part in parts:
         tally.score_logs(*part)
         logs, labels = labelled(*part)
         if len(labels):
             probs, classes = np.exp(logs), np.arange(logs.shape[1])
-            probs /= probs.sum(axis=1, keepdims=True)
-            brier += len(labels) * brier_score_loss(labels, probs, labels=classes, scale_by_half=False)
-            crps += np.square(probs.cumsum(axis=1) - (classes >= labels[:, None])).sum()  # the ranked probability score
+            misses = probs - (classes == labels[:, None])
+            brier += np.square(misses).sum()  # importing scikit-learn's would take longer than a small job
+            crps += np.square(misses.cumsum(axis=1)).sum()  # the ranked probability score
             columns.append(np.array([probs.max(axis=1), logs.argmax(axis=1) == labels, -(probs * logs).sum(axis=1)]))
     scores = tally.accuracy
     if scores.nll is None:

@@ -79,7 +79,7 @@ def _parse(file: Path) -> onnx.ModelProto:
     if file.stat().st_size >= 2**31:
         raise problem
     try:
-        proto = onnx.load(file, format="protobuf", load_external_data=False)
+        proto = onnx.ModelProto.FromString(np.memmap(file, mode="r").data)
     except DecodeError as error:
         raise problem from error
     if not (proto.graph.output and proto.opset_import):

@@ -20,7 +20,7 @@ from lrx.graph.model import Model
 from lrx.graph.parts import extract
 from lrx.mcbn.bank import Bank
 from lrx.mcbn.layout import freed, layout_of
-from lrx.passes.norm_inputs import with_statistics
+from lrx.passes.norm_inputs import expose, with_statistics
 from lrx.passes.stacking import boundary, stack_draws
 from lrx.runtime.devices import Device
 from lrx.runtime.session import Session
@@ -80,10 +80,10 @@ class Engine:
         return [tensor.name for tensor in crossing]
 
     def _run_folded(self, state: Feeds, draws: Array, advance: Advance) -> Array:
-        outputs = None
+        outputs, exposed = None, expose(self._tail, self._bank.norms)
         for draw in np.unique(draws):
             statistics = {key: values[draw] for key, values in self._feeds.items()}
-            session = Session(with_statistics(self._tail, self._bank.norms, statistics), self._device)
+            session = Session(with_statistics(exposed, statistics), self._device)
             rows, passes = np.nonzero(draws == draw)
             for start in range(0, len(rows), self._batch_size):
                 part = slice(start, start + self._batch_size)

@@ -18,7 +18,7 @@ from lrx.core.errors import LrxError
 from lrx.core.tensors import Feeds
 from lrx.graph.draft import Draft
 from lrx.graph.layers import Norm, find_norms, matching
-from lrx.graph.model import Model, stored_tensors
+from lrx.graph.model import Model, copied, stored_tensors
 
 METADATA_KEY = "lrx.mcbn"
 FORMAT_VERSION = 1
@@ -69,14 +69,17 @@ def restore(model: Model) -> tuple[Model, list[Norm] | None]:
     return plain, [norm for norm in find_norms(plain) if norm.output in outputs]
 
 
-def with_statistics(model: Model, norms: Sequence[Norm], statistics: Feeds) -> Model:
-    """One draw as constants, which ONNX Runtime folds into the convolutions."""
-    draft = Draft(model)
-    for norm in norms:
-        node = draft.tensor(norm.output).inputs[0]
-        for index, key, stored in zip((3, 4), norm.keys, norm.weights[2:], strict=True):
-            node.inputs[index] = draft.constant(key, statistics[key].astype(stored.dtype))
-    return draft.finish()
+def with_statistics(exposed: Model, statistics: Feeds) -> Model:
+    """An MCBN model with one draw as constants, which ONNX Runtime folds into the convolutions.
+
+    This runs once for each draw and changes no wiring, so it does without a Draft.
+    """
+    proto = copied(exposed.proto)
+    proto.graph.initializer.extend(numpy_helper.from_array(values, key) for key, values in statistics.items())
+    if proto.ir_version >= 4:  # in which an input is no constant
+        proto.graph.ClearField("input")
+        proto.graph.input.extend(value for value in exposed.proto.graph.input if value.name not in statistics)
+    return Model(proto, exposed.blobs)
 
 
 def fingerprint(model: Model) -> str:
