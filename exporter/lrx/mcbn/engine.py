@@ -83,7 +83,7 @@ class Engine:
         outputs, exposed = None, expose(self._tail, self._bank.norms)
         for draw in np.unique(draws):
             statistics = {key: values[draw] for key, values in self._feeds.items()}
-            session = Session(with_statistics(exposed, statistics), self._device)
+            session = Session(with_statistics(exposed, statistics), self._device, spin=True)
             rows, passes = np.nonzero(draws == draw)
             for start in range(0, len(rows), self._batch_size):
                 part = slice(start, start + self._batch_size)

@@ -33,10 +33,13 @@ class _Slot:
 class Session:
     """A model loaded on a device.
 
-    `steady` promises many runs at few shapes, for which a CUDA graph is captured where the model allows.
+    `steady` promises many runs at few shapes, for which a CUDA graph is captured where the model allows. `spin`
+    keeps the threads awake between runs, which pays only when nothing else needs the cores.
     """
 
-    def __init__(self, model: Model, device: Device = CPU, *, steady: bool = False, optimize: bool = True) -> None:
+    def __init__(
+        self, model: Model, device: Device = CPU, *, steady: bool = False, optimize: bool = True, spin: bool = False
+    ) -> None:
         self.device = device
         self._inputs, self._fixed_batch = model.inputs, model.fixed_batch
         self._names = [spec.name for spec in model.outputs]
@@ -45,12 +48,12 @@ class Session:
         self._replay = steady and device.accelerated
         self._replay &= not any(node.op_type in _NOT_REPLAYABLE for node in model.proto.graph.node)
         try:
-            self._session = _open(model, device, optimize, capture=self._replay)
+            self._session = _open(model, device, _options(optimize, spin), capture=self._replay)
         except LrxError:
             if not self._replay:
                 raise
             self._replay = False  # ONNX Runtime refuses to capture a graph that copies to or from the host
-            self._session = _open(model, device, optimize, capture=False)
+            self._session = _open(model, device, _options(optimize, spin), capture=False)
         if steady and device.kind == "cuda":
             _report_cpu_nodes(self._session)
 
@@ -146,18 +149,17 @@ def load_error(path: Path) -> str | None:
     return None
 
 
-def _options(optimize: bool) -> ort.SessionOptions:
+def _options(optimize: bool, spin: bool = False) -> ort.SessionOptions:
     options = ort.SessionOptions()
     options.log_severity_level = SILENT
-    options.add_session_config_entry("session.force_spinning_stop", "1")  # between runs, decoding needs the cores
+    options.add_session_config_entry("session.force_spinning_stop", str(int(not spin)))
     if not optimize:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         options.add_session_config_entry("session.disable_prepacking", "1")
     return options
 
 
-def _open(model: Model, device: Device, optimize: bool, *, capture: bool) -> ort.InferenceSession:
-    options = _options(optimize)
+def _open(model: Model, device: Device, options: ort.SessionOptions, *, capture: bool) -> ort.InferenceSession:
     if device.kind == "cuda":
         options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
     proto, files, buffers = copied(model.proto), list[str](), list[Array]()
