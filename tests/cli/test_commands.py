@@ -98,6 +98,12 @@ def test_odd_paths_work_and_print_as_typed(cli):
     assert shlex.split(printed[-1])[5] == name
 
 
+def test_the_hinted_bundle_gives_what_was_sampled(cli):
+    options = "--method fast --passes 8 --seed 2 --reject-rate 0.1"
+    printed = cli(f"sample --stats stats.npz --data test.npz {options}").stdout
+    assert printed.splitlines()[-1] == f"Next: lrx bundle model.onnx --stats stats.npz {options}"
+
+
 class Page(HTMLParser):
     def __init__(self, path):
         super().__init__()

@@ -34,6 +34,7 @@ class SampleResult:
     task: str
     method: str
     passes: int
+    seed: int
     inputs: int
     device: str
     draws: tuple[int, ...] | None  # the recorded draws that `shared` used, in order
@@ -45,6 +46,8 @@ class SampleResult:
     quality: tuple[Quality, ...]
     curve: tuple[Passes, ...]
     ood: tuple[Detection, ...]
+    reject_rate: float | None
+    reject_by: str | None
     threshold: float | None
     rejected: float | None  # percent of the inputs
     ood_rejected: float | None
@@ -115,6 +118,7 @@ def sample(
         task=task,
         method=plan.method,
         passes=passes,
+        seed=seed,
         inputs=len(run.names),
         device=str(target),
         draws=None if plan.recorded is None else tuple(plan.recorded.tolist()),
@@ -126,6 +130,8 @@ def sample(
         quality=quality,
         curve=run.curve,
         ood=detections(run, odd, task) if odd else (),
+        reject_rate=reject_rate,
+        reject_by=reject_by,
         threshold=summary.reject[1] if summary.reject else None,
         rejected=_rejected(run.arrays),
         ood_rejected=_rejected(odd.arrays) if odd else None,

@@ -111,7 +111,9 @@ def _sample(result: "lrx.SampleResult") -> Iterator[Chart]:
         yield _calibration(result)
     figure, panels = _panels(len(result.uncertainty), height=2.6)
     for axes, name in zip(panels, result.uncertainty, strict=True):
-        axes.hist(result.arrays[name].reshape(result.inputs, -1).mean(axis=1), bins=40, color=OURS, log=True)
+        axes.hist(result.arrays[name].reshape(result.inputs, -1).mean(axis=1), bins=40, color=OURS)
+        axes.set_yscale("symlog", linthresh=1)
+        axes.yaxis.set_major_formatter("{x:g}")
         axes.set(xlabel=name.replace("_", " "), ylabel="inputs")
     yield "How unsure the model is of each input", figure
     half = len(result.examples) // 2
@@ -148,7 +150,7 @@ def _intervals(result: "lrx.SampleResult") -> Chart:
     if result.labels is not None:
         axes.plot(result.labels[order, 0], ".", color=MARK, label="target")
     axes.set(xlabel="inputs, in order of their prediction", ylabel="first output")
-    axes.legend()
+    axes.legend(loc="upper left")
     return "Prediction intervals", figure
 
 

@@ -159,7 +159,15 @@ def _sample(result: "lrx.SampleResult") -> Iterator[Block]:
         yield f"Wrote {' and '.join(written)}."
     else:
         yield Hint("Add -o OUT.npz or --csv OUT.csv to keep each input's result.")
-    yield hint("bundle", result.model, "--stats", result.stats)
+    yield hint("bundle", result.model, "--stats", result.stats, *_bundle_options(result))
+
+
+def _bundle_options(result: "lrx.SampleResult") -> Iterator[object]:
+    """What makes a bundle give this result."""
+    usual = {"method": ("shared", "independent"), "passes": (32,), "seed": (0,), "task": ("classification",)}
+    for name in (*usual, "reject_rate", "reject_by"):
+        if (value := getattr(result, name)) not in usual.get(name, (None,)):
+            yield from (f"--{name.replace('_', '-')}", value)
 
 
 def _bundle(result: "lrx.BundleResult") -> Iterator[Block]:

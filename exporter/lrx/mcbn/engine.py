@@ -52,7 +52,7 @@ class Engine:
     def run(self, state: Feeds, draws: Array, advance: Advance = lambda _: None, *, fold: bool | None = None) -> Array:
         """[N, passes, ...]: the output for each input under each of its `draws` [N, passes]."""
         if fold is None:
-            fold = not self._stackable or (self._folds and draws.size >= _FOLDING_PAYS * len(np.unique(draws)))
+            fold = not self._stackable or (self._folds and draws.size >= _FOLDING_PAYS * len(_used(draws)))
         return (self._run_folded if fold else self._run_stacked)(state, draws, advance)
 
     @property
@@ -81,7 +81,7 @@ class Engine:
 
     def _run_folded(self, state: Feeds, draws: Array, advance: Advance) -> Array:
         outputs, exposed = None, expose(self._tail, self._bank.norms)
-        for draw in np.unique(draws):
+        for draw in _used(draws):
             statistics = {key: values[draw] for key, values in self._feeds.items()}
             session = Session(with_statistics(exposed, statistics), self._device, spin=True)
             rows, passes = np.nonzero(draws == draw)
@@ -116,3 +116,7 @@ class Engine:
         draft.graph.outputs = [stack_draws(draft, self._bank.norms, self._feeds, numbers, width, self._layout)]
         draft.graph.inputs.append(numbers)
         return Session(draft.finish(prune=True, keep_shapes=False), self._device, steady=True), numbers.name, width
+
+
+def _used(draws: Array) -> Array:
+    return np.flatnonzero(np.bincount(draws.ravel()))
