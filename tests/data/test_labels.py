@@ -3,7 +3,7 @@ import pytest
 
 from lrx.core.errors import LrxError
 from lrx.core.tasks import Task
-from lrx.data.labels import Labels
+from lrx.data.labels import Labels, NotClassLabels
 from tests.data.readers import everything, opened
 
 
@@ -53,3 +53,9 @@ def test_labels_that_do_not_fit_are_named(y, task, message):
 def test_a_class_list_of_another_length_is_refused():
     with pytest.raises(LrxError, match="lists 2 names"):
         encoded([0], "classification", 3, classes=("a", "b"))
+
+
+@pytest.mark.parametrize("y", [[0.5, 1.0], [[1, 1, 0], [0, 1, 0]], [[0.2, -1.0, 3.0]], [[[0, 1], [2, 0]]]])
+def test_labels_of_another_task_ask_for_it(y):
+    with pytest.raises(NotClassLabels, match="--task"):
+        encoded(y, "classification", 3)

@@ -17,6 +17,10 @@ VOID = 255  # the masks of Pascal VOC and Cityscapes mark unlabelled pixels so
 Where = Callable[[int], str]
 
 
+class NotClassLabels(LrxError):
+    """The task takes one class for each input, and the labels are something else: values, masks or several classes."""
+
+
 @dataclass(frozen=True)
 class Labels:
     """What the caller needs. `count` is the number of classes, labels or regression outputs, if known."""
@@ -57,7 +61,8 @@ class LabelEncoder:
             problem = (
                 f"is not a whole number, as {self.task} needs. If the model predicts values, add --task regression."
             )
-            _require(values == np.rint(values), values, where, problem)
+            error = NotClassLabels if self.task is Task.CLASSIFICATION else LrxError
+            _require(values == np.rint(values), values, where, problem, error)
         if self.task is Task.MULTILABEL:
             values = self._matrix(values, where)
             _require((values == 0) | (values == 1), values, where, "is not 0 or 1, as --task multilabel needs.")
@@ -99,13 +104,13 @@ class LabelEncoder:
         if values.size == len(values):
             return values.reshape(-1)
         if values.ndim > 2 or self.count not in (None, values.shape[1]):
-            raise LrxError(
+            raise NotClassLabels(
                 f"{where(0)}: the label has the shape {list(values.shape[1:])}, but {self.task} takes one class for "
                 "each input. Give class indices, or choose another --task."
             )
         one_hot = ((values == 0) | (values == 1)).all(axis=1) & (values.sum(axis=1) == 1)
         if not one_hot.all():
-            raise LrxError(
+            raise NotClassLabels(
                 f"{where(int(one_hot.argmin()))}: the label is not one-hot. "
                 "For several labels on each input, add --task multilabel; for values, --task regression."
             )
@@ -137,7 +142,7 @@ def _number(word: str) -> float | None:
         return None
 
 
-def _require(good: Array, values: Array, where: Where, problem: str) -> None:
+def _require(good: Array, values: Array, where: Where, problem: str, error: type[LrxError] = LrxError) -> None:
     if not good.all():
         place = np.unravel_index(good.argmin(), good.shape)
-        raise LrxError(f"{where(int(place[0]))}: the label {float(values[place]):.10g} {problem}")
+        raise error(f"{where(int(place[0]))}: the label {float(values[place]):.10g} {problem}")
