@@ -1,3 +1,4 @@
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -5,6 +6,7 @@ import onnx
 import pytest
 
 import lrx
+from lrx.core.files import all_or_none
 from lrx.graph import files
 from lrx.graph.model import Model
 from tests.graphs import model, normal, proto, run, truncated
@@ -82,3 +84,24 @@ def test_a_model_cannot_pull_in_a_file_from_outside_its_folder():
     Path("inner/model.onnx").write_bytes(source.SerializeToString())
     with pytest.raises(lrx.LrxError, match="outside its own folder"):
         files.load("inner/model.onnx")
+
+
+@pytest.mark.parametrize("keep", [Path.rename, shutil.copy], ids=["renamed", "copied"])
+def test_a_side_file_stays_while_a_model_under_another_name_uses_it(monkeypatch, keep):
+    monkeypatch.setattr(files, "SINGLE_FILE_LIMIT", 1000)
+    files.save(model(LINEAR, w=normal(64, 64)), "out.onnx")
+    keep(Path("out.onnx"), "best.bak")
+    for seed in (1, 2):
+        files.save(model(LINEAR, w=normal(64, 64, seed=seed)), "out.onnx")
+    assert len(list(Path().glob("*.data"))) == 2
+    np.testing.assert_array_equal(run(files.load("best.bak"), x=np.eye(64, dtype=np.float32))[0], normal(64, 64))
+
+
+def test_a_later_failure_of_the_command_takes_back_a_large_model(monkeypatch):
+    monkeypatch.setattr(files, "SINGLE_FILE_LIMIT", 1000)
+    files.save(model(LINEAR, w=normal(64, 64)), "out.onnx")
+    before = {file.name: file.read_bytes() for file in Path().iterdir()}
+    with pytest.raises(KeyError), all_or_none():
+        files.save(model(LINEAR, w=normal(64, 64, seed=1)), "out.onnx")
+        raise KeyError
+    assert {file.name: file.read_bytes() for file in Path().iterdir()} == before

@@ -6,6 +6,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TypedDict
 
+from lrx.core import provenance
 from lrx.core.errors import LrxError
 from lrx.core.files import PathLike, writable
 from lrx.core.preprocessing import METADATA_KEY, Preprocessing
@@ -78,8 +79,8 @@ def open_model(path: PathLike | None, reading: Reading | None = None, *, prefer_
     return Opened(file, model, exposed, stored.overridden_by(_named(reading)), reading)
 
 
-def write_model(model: Model, path: Path, source: Model) -> None:
-    """Save `model`, but only if ONNX Runtime loads the file, as it does `source`."""
+def write_model(model: Model, path: Path, source: Model, origin: str | None = None) -> None:
+    """Save `model` with its `origin`, but only if ONNX Runtime loads the file, as it does `source`."""
 
     def verify(staged: Path) -> None:
         if problem := load_error(staged):
@@ -90,7 +91,7 @@ def write_model(model: Model, path: Path, source: Model) -> None:
             raise LrxError(f"{path}: not written, because ONNX Runtime would not load it: {problem}")
         return None
 
-    save(model, path, verify)
+    save(model.with_metadata({provenance.METADATA_KEY: origin}), path, verify)
 
 
 def require_range(flag: str, value: float | None, least: float, most: float = float("inf")) -> None:

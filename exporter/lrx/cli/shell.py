@@ -10,7 +10,7 @@ import typer
 
 from lrx.cli import options
 from lrx.core.errors import LrxError
-from lrx.core.files import writable
+from lrx.core.files import all_or_none, writable
 
 Command = Callable[..., object]
 
@@ -47,13 +47,14 @@ def _run(function: Command, arguments: dict[str, Any], as_json: bool) -> int:
         for name in arguments.keys() & {"mean", "std"}:
             arguments[name] = options.listed(arguments[name], float, f"--{name}")
         report = _report_path(arguments)
-        with terminal.reporting():
+        with terminal.reporting(), all_or_none():
             result = function(**arguments)
+            if report:
+                from lrx.cli.report import write_report
+
+                write_report(result, report)
         terminal.show(result, as_json)
         if report:
-            from lrx.cli.report import write_report
-
-            write_report(result, report)
             terminal.say(f"Wrote {report}.")
     except LrxError as error:
         terminal.say(f"error: {error}")

@@ -2,13 +2,28 @@
 
 import os
 import secrets
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+import stat
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from contextvars import ContextVar
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from lrx.core.errors import LrxError
 
 PathLike = str | os.PathLike[str]
+
+
+@dataclass
+class _Pending:
+    """What an `all_or_none` block has still to do."""
+
+    renames: list[tuple[Path, Path]] = field(default_factory=list)  # each staged file, and the name that it will take
+    on_success: list[Callable[[], object]] = field(default_factory=list)
+    on_failure: list[Callable[[], object]] = field(default_factory=list)
+
+
+_pending: ContextVar[_Pending | None] = ContextVar("pending", default=None)
 
 
 def existing_file(path: PathLike) -> Path:
@@ -35,10 +50,11 @@ def writable(path: PathLike, inputs: Iterable[object] = ()) -> Path:
         raise LrxError(f"{target}: is a folder. Name the file to write.")
     if target.exists() and not target.is_file():
         raise LrxError(f"{target}: is not an ordinary file. Name a file to write.")
-    if not target.parent.is_dir():
-        raise LrxError(f"{target}: the folder {target.parent} does not exist.")
-    if not os.access(target.parent, os.W_OK):
-        raise LrxError(f"{target}: no permission to write in {target.parent}.")
+    folder = behind_links(target).parent
+    if not folder.is_dir():
+        raise LrxError(f"{target}: the folder {folder} does not exist.")
+    if not os.access(folder, os.W_OK):
+        raise LrxError(f"{target}: no permission to write in {folder}.")
     for source in inputs:
         if isinstance(source, str | os.PathLike) and target.exists() and Path(source).exists():  # noqa: SIM102
             if target.samefile(source):
@@ -46,16 +62,123 @@ def writable(path: PathLike, inputs: Iterable[object] = ()) -> Path:
     return target
 
 
+def behind_links(path: Path) -> Path:
+    """The file that a write to `path` changes."""
+    return Path(os.path.realpath(path)) if path.is_symlink() else path
+
+
+@contextmanager
+def all_or_none() -> Iterator[None]:
+    """Hold back every `atomic` write of the block, and put the files in place only if the whole block succeeds.
+
+    A block inside another joins it. Until the outermost one ends, each target's name still holds its old contents.
+    """
+    outer = _pending.get()
+    pending = _Pending()
+    token = _pending.set(pending)
+    try:
+        yield
+        if outer is None:
+            _rename_all(pending.renames)
+    except BaseException:
+        for action in pending.on_failure:
+            action()
+        raise
+    finally:
+        _pending.reset(token)
+    if outer is None:
+        for action in pending.on_success:
+            action()
+    else:
+        outer.renames += pending.renames
+        outer.on_success += pending.on_success
+        outer.on_failure += pending.on_failure
+
+
+def on_success(action: Callable[[], object]) -> None:
+    """Call `action` once the files of the enclosing `all_or_none` block are in place."""
+    _current().on_success.append(action)
+
+
+def on_failure(action: Callable[[], object]) -> None:
+    """Call `action` if the files of the enclosing `all_or_none` block are given up."""
+    _current().on_failure.append(action)
+
+
 @contextmanager
 def atomic(target: Path) -> Iterator[Path]:
-    """Yield a fresh path beside `target`, which replaces `target` only if the block succeeds."""
-    staged = target.with_name(f".lrx-{secrets.token_hex(6)}.partial")
-    try:
+    """Yield a fresh file beside `target`, which replaces `target` only if the block succeeds.
+
+    A replaced file keeps its mode, and a symbolic link is written through. Within `all_or_none`, the replacement
+    waits for the end of that block.
+    """
+    real = behind_links(target)
+    with all_or_none():
+        with staging(real, like=real) as staged:
+            yield staged
+        _current().renames.append((staged, real))
+
+
+@contextmanager
+def staging(target: Path, like: Path) -> Iterator[Path]:
+    """Within `all_or_none`, yield a hidden file beside `target`, which ends up on disk with the mode of `like`."""
+    staged = _hidden_beside(target, "partial")
+    on_failure(lambda: staged.unlink(missing_ok=True))
+    with _explained(target):
+        old = like.stat() if like.exists() else None
+        staged.touch(0o600 if old else 0o666, exist_ok=False)
         yield staged
         with staged.open("rb+") as written:
             os.fsync(written.fileno())
-        staged.replace(target)
+        if old:
+            _copy_permissions(old, staged)
+
+
+def _current() -> _Pending:
+    pending = _pending.get()
+    assert pending is not None, "only within all_or_none"
+    return pending
+
+
+def _hidden_beside(target: Path, suffix: str) -> Path:
+    return target.with_name(f".lrx-{secrets.token_hex(6)}.{suffix}")
+
+
+def _copy_permissions(old: os.stat_result, staged: Path) -> None:
+    if hasattr(os, "chown"):
+        with suppress(OSError):  # only a member of the group may do this
+            os.chown(staged, -1, old.st_gid)
+        with suppress(OSError):  # and only root this
+            os.chown(staged, old.st_uid, -1)
+    mode = stat.S_IMODE(old.st_mode)
+    if staged.stat().st_gid != old.st_gid:  # another group gets no more than everyone had
+        mode &= ~stat.S_IRWXG | (mode & stat.S_IRWXO) << 3
+    with suppress(PermissionError):  # a file system without modes, such as FAT
+        staged.chmod(mode)
+
+
+def _rename_all(renames: list[tuple[Path, Path]]) -> None:
+    """Put each staged file in place. If one cannot be, those before it are taken back."""
+    set_aside = []
+    with ExitStack() as undo:
+        for staged, target in renames[:-1]:
+            with _explained(target):
+                if target.is_file():
+                    set_aside.append(target.replace(_hidden_beside(target, "previous")))
+                    undo.callback(set_aside[-1].replace, target)
+                staged.replace(target)
+                undo.callback(target.unlink)
+        for staged, target in renames[-1:]:
+            with _explained(target):
+                staged.replace(target)
+        undo.pop_all()
+    for previous in set_aside:
+        previous.unlink()
+
+
+@contextmanager
+def _explained(target: Path) -> Iterator[None]:
+    try:
+        yield
     except OSError as error:
         raise LrxError(f"{target}: could not be written ({error.strerror or error}). Nothing was changed.") from error
-    finally:
-        staged.unlink(missing_ok=True)

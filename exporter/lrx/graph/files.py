@@ -1,8 +1,11 @@
 """Reading and writing ONNX files, side files included."""
 
 import hashlib
+import mmap
+import os
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -13,12 +16,13 @@ from onnx import TensorProto
 from onnx.external_data_helper import ExternalDataInfo, uses_external_data
 
 from lrx.core.errors import LrxError, first_line
-from lrx.core.files import PathLike, atomic, existing_file
+from lrx.core.files import PathLike, all_or_none, atomic, behind_links, existing_file, on_failure, on_success, staging
 from lrx.core.tensors import Array
 from lrx.graph.model import LARGE, Model, copied, refer, stored_tensors
 
 SINGLE_FILE_LIMIT = 2**31 - 2**24  # protobuf's limit, less room for its framing
 _ALIGNMENT = 2**16  # lets ONNX Runtime map each tensor, on Windows too
+_FIRST_BYTE = b"\x08"  # of a model: the tag of its IR version
 Pieces = list[bytes | memoryview]
 
 
@@ -49,23 +53,23 @@ def save(model: Model, path: PathLike, verify: Callable[[Path], object] | None =
     Above 2 GB the weights go to a side file named after its contents. The previous model and its side file therefore
     stay whole until the one rename that replaces the model.
     """
-    target = Path(path)
-    previous = {file for file in target.parent.iterdir() if _is_side_file(file, target)}
-    side = _side_file(model, target) if model.nbytes > SINGLE_FILE_LIMIT else None
-    try:
+    target = behind_links(Path(path))
+    large = model.nbytes > SINGLE_FILE_LIMIT
+    if large and not target.parent.samefile(Path(path).parent):
+        raise LrxError(
+            f"{path}: is a link to another folder, through which the side file of a model above 2 GB would not be "
+            f"found. Write to {target} itself."
+        )
+    replaced = [side for side in target.parent.iterdir() if _is_side_file(side, target) and _refers_to(target, side)]
+    with all_or_none():
+        pieces = [_spill(model, target).SerializeToString()] if large else _serialized(model)
         with atomic(target) as staged:
             with staged.open("wb") as out:
-                out.writelines([_spill(model, side).SerializeToString()] if side else _serialized(model))
+                out.writelines(pieces)
             if verify:
                 verify(staged)
-    except BaseException:
-        if side and side not in previous:
-            side.unlink(missing_ok=True)
-        raise
-    in_use = {file.resolve() for file in side_files(model)}
-    for stale in previous - {side}:
-        if stale.resolve() not in in_use:
-            stale.unlink(missing_ok=True)
+        mapped = {file.resolve() for file in side_files(model)}
+        on_success(lambda: _remove_unused([side for side in replaced if side.resolve() not in mapped]))
 
 
 def _serialized(model: Model) -> Pieces:
@@ -146,13 +150,36 @@ def _is_side_file(file: Path, target: Path) -> bool:
     return bool(re.fullmatch(re.escape(target.name) + r"\.[0-9a-f]{12}\.data", file.name))
 
 
-def _spill(model: Model, side: Path) -> onnx.ModelProto:
-    """Write the large tensors to `side`, and return the graph that refers to them."""
+def _refers_to(file: Path, side: Path) -> bool:
+    """Whether `file`, whatever it is called, is a model that names `side`."""
+    if not file.is_file() or not 0 < file.stat().st_size < 2**31:
+        return False
+    with file.open("rb") as opened, mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ) as contents:
+        return contents[:1] == _FIRST_BYTE and contents.find(os.fsencode(side.name)) >= 0
+
+
+def _remove_unused(sides: list[Path]) -> None:
+    """Remove the side files of a replaced model, unless a copy of it in the same folder still needs them."""
+    for side in sides:
+        with suppress(OSError):  # a file that cannot be read may be such a copy
+            if not any(_refers_to(file, side) for file in side.parent.iterdir()):
+                side.unlink()
+
+
+def _spill(model: Model, target: Path) -> onnx.ModelProto:
+    """Write the large tensors to the side file of `target`, and return the graph that refers to them.
+
+    The side file takes its name at once, so that the staged model can be run. No other contents ever have that name.
+    """
     proto = copied(model.proto)
-    with atomic(side) as staged, staged.open("wb") as out:
+    side = _side_file(model, target)
+    if not side.exists():
+        on_failure(lambda: side.unlink(missing_ok=True))
+    with staging(side, like=target) as staged, staged.open("wb") as out:
         for tensor in filter(uses_external_data, proto.graph.initializer):
             blob = model.blobs[tensor.name]
             out.write(bytes(-out.tell() % _ALIGNMENT))
             refer(tensor, side.name, blob.nbytes, out.tell())
             out.write(blob.data)
+    staged.replace(side)
     return proto
