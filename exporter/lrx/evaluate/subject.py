@@ -2,21 +2,23 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from lrx.core.errors import LrxError
+from lrx.core.outputs import OutputSpec, Values
 from lrx.core.preprocessing import Preprocessing
 from lrx.core.progress import note, stage
-from lrx.core.tasks import TASK_KEY, Task
+from lrx.core.tasks import Task
 from lrx.core.tensors import Array
 from lrx.data.batch import Batch
 from lrx.data.dataset import Dataset
-from lrx.evaluate.shapes import example_feeds, measure_shapes, one_input_bytes
+from lrx.evaluate.outputs import describe_output
+from lrx.evaluate.shapes import one_input_bytes
 from lrx.graph.model import Model
 from lrx.passes import bundle
-from lrx.passes.head import classes_last, final_activation, with_head
+from lrx.passes.head import with_head
 from lrx.runtime.devices import Device
 
 _BATCH_BYTES = {False: 2**22, True: 2**26}  # of input in one batch; on a CPU, small batches stay in its caches
@@ -25,35 +27,50 @@ _BATCH_BYTES = {False: 2**22, True: 2**26}  # of input in one batch; on a CPU, s
 @dataclass(frozen=True)
 class Subject:
     model: Model  # if there is a task, its first output is that of `passes.head`
-    task: Task | None  # None for an output that is no prediction, or where the task cannot be told
-    shape: tuple[int, ...]  # of the original first output, for one input
-    count: int = 0  # of classes, labels or regression outputs
+    output: OutputSpec
+    preprocessing: Preprocessing
+
+    @property
+    def task(self) -> Task | None:
+        return self.output.task
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.output.shape
+
+    @property
+    def count(self) -> int:
+        return self.output.count
+
+    @property
+    def assumed(self) -> bool:
+        return self.output.assumed
+
+    def edited(self, model: Model) -> "Subject":
+        """The same for a rewritten version of the model, whose outputs mean what they did."""
+        headed = with_head(model, self.output, self.preprocessing) if self.task else model
+        return replace(self, model=headed)
 
     def require_task(self) -> Task:
         if self.task is None:
             choices = "binary or --task regression" if math.prod(self.shape) == 1 else f"with one of {', '.join(Task)}"
+            meaning = "looks like features" if self.output.values is Values.FEATURES else "could mean several things"
             raise LrxError(
-                f"The model gives {list(self.shape) or 'one number'} for each input, which could mean several things. "
-                f"Add --task {choices}."
+                f"The model gives {list(self.shape) or 'one number'} for each input, which {meaning}. "
+                f"If it is a prediction, add --task {choices}."
             )
+        self.state_assumption()
         return self.task
+
+    def state_assumption(self) -> None:
+        if self.assumed:
+            note(f"The outputs are read as the logits of {self.count} classes. If they are not, give --task.")
 
 
 def prepare(model: Model, task: str | None, preprocessing: Preprocessing) -> Subject:
-    """Settle the task: the one named, the one stored in the model, or the one that its output leaves no doubt of."""
     if bundle.METADATA_KEY in model.metadata:
         raise LrxError("The model is a bundle, which is for deployment. Give the model that it was made from.")
-    first = model.outputs[0]
-    shape = tuple(size or 0 for size in (first.shape or (0, 0))[1:])
-    if 0 in shape:
-        shape = measure_shapes(model, [first.name], example_feeds(model, 2))[0][first.name][1:]
-    named = task or model.metadata.get(TASK_KEY)
-    settled = Task.named(named) if named else _inferred(model, shape, preprocessing)
-    if settled is None:
-        return Subject(model, None, shape)
-    _check_fit(settled, shape)
-    count = max(shape[-1 if classes_last(model) else 0], 2) if settled is Task.SEGMENTATION else math.prod(shape)
-    return Subject(with_head(model, settled, (1, *shape), preprocessing), settled, shape, count)
+    return Subject(model, describe_output(model, task, preprocessing), preprocessing).edited(model)
 
 
 def best_batch_size(model: Model, device: Device, wanted: int | None = None) -> int:
@@ -87,30 +104,3 @@ def finite(output: Array, batch_names: tuple[str, ...]) -> Array:
             f"The model gives NaN or infinity for the input {batch_names[bad.argmax()]}. Check its preprocessing."
         )
     return output
-
-
-def _inferred(model: Model, shape: tuple[int, ...], preprocessing: Preprocessing) -> Task | None:
-    activation, size = final_activation(model), math.prod(shape)
-    if activation:
-        note(f"The model ends in a {activation.lower()}, so its outputs are read as probabilities.")
-    if size == 1:
-        return Task.BINARY if activation == "Sigmoid" else Task.REGRESSION if preprocessing.target_std else None
-    if size == shape[0] > 0:
-        return Task.MULTILABEL if activation == "Sigmoid" else Task.CLASSIFICATION
-    ambiguous = len(shape) < 3 or (activation == "Sigmoid" and shape[0] > 1) or (not activation and shape[0] == 1)
-    return None if ambiguous else Task.SEGMENTATION
-
-
-def _check_fit(task: Task, shape: tuple[int, ...]) -> None:
-    size = math.prod(shape)
-    fits = {
-        Task.CLASSIFICATION: size > 1 and size == max(shape),
-        Task.BINARY: size == 1,
-        Task.MULTILABEL: size == max(shape, default=1),
-        Task.SEGMENTATION: len(shape) > 1,
-        Task.REGRESSION: True,
-    }
-    if not fits[task]:
-        raise LrxError(
-            f"--task {task}: does not fit a model that gives {list(shape)} for each input. See docs/mcbn.md."
-        )

@@ -1,4 +1,4 @@
-"""A model's first output in the form that scoring and sampling take: float32 logits, or values in target units.
+"""A model's output in the form that scoring and sampling take: float32 logits, or values in target units.
 
 classification, multilabel   [N, C]
 binary                       [N, 2], the logits 0 and z
@@ -9,43 +9,28 @@ regression                   [N, outputs, ...]
 import numpy as np
 import onnx_graphsurgeon as gs
 
+from lrx.core.outputs import OutputSpec, Values
 from lrx.core.preprocessing import Preprocessing
 from lrx.core.tasks import Task
 from lrx.graph.draft import Draft
+from lrx.graph.endings import activation_node
 from lrx.graph.model import Model
 
-_RESHAPING = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Cast")
-_SQUASHING = ("Softmax", "Sigmoid")  # log-softmax values are logits already
+_TINY = np.array(1e-30, np.float32)
+_ABOVE_ONE = np.nextafter(np.array(1, np.float32), np.float32(2))
 
 
-def final_activation(model: Model) -> str | None:
-    """Softmax or Sigmoid, if the first output is already a probability."""
-    node = _squash(Draft(model).graph.outputs[0])
-    return node.op if node else None
-
-
-def classes_last(model: Model) -> bool:
-    """Whether a final softmax shows that the classes are on the last axis, and not on the second as in PyTorch."""
-    output = Draft(model).graph.outputs[0]
-    node, rank = _squash(output), len(model.outputs[0].shape or ())
-    if node is None or node.op != "Softmax" or node.outputs[0] is not output:
-        return False
-    return node.attrs.get("axis", -1 if model.opset >= 13 else 1) in (-1, rank - 1)
-
-
-def with_head(model: Model, task: Task, shape: tuple[int, ...], preprocessing: Preprocessing) -> Model:
-    """`model` with that form put ahead of its outputs. `shape` is the first output's, for any batch."""
+def with_head(model: Model, spec: OutputSpec, preprocessing: Preprocessing) -> Model:
+    """`model` with that form put ahead of its outputs."""
     draft = Draft(model)
-    x = output = draft.graph.outputs[0]
-    if task is not Task.REGRESSION and (squash := _squash(output)):
-        direct = squash.outputs[0] is output
-        x = squash.inputs[0] if direct else draft.op("Reshape", squash.inputs[0], draft.op("Shape", output))
-        if task is Task.SEGMENTATION and classes_last(model):
-            x = draft.op("Transpose", x, perm=[0, len(shape) - 1, *range(1, len(shape) - 1)])
-    x = draft.cast(x, np.float32)
-    if len(shape) != 2 and task is not Task.SEGMENTATION and (task is not Task.REGRESSION or len(shape) < 2):
+    task = spec.task
+    axes = len(spec.shape)
+    x = _logits(draft, draft.tensor(spec.name), spec)
+    if task is Task.SEGMENTATION and spec.class_axis != 1:
+        x = draft.op("Transpose", x, perm=[0, axes, *range(1, axes)])
+    if axes != 1 and task is not Task.SEGMENTATION and (task is not Task.REGRESSION or axes == 0):
         x = draft.op("Reshape", x, [0, -1])
-    if task is Task.BINARY or (task is Task.SEGMENTATION and shape[1] == 1):
+    if _has_one_logit(spec):
         x = draft.op("Concat", draft.op("Sub", x, x), x, axis=1)
     if task is Task.REGRESSION and preprocessing.target_std is not None:
         scaled = draft.op("Mul", x, np.array(preprocessing.target_std, np.float32))
@@ -54,7 +39,23 @@ def with_head(model: Model, task: Task, shape: tuple[int, ...], preprocessing: P
     return draft.finish()
 
 
-def _squash(tensor: gs.Tensor) -> gs.Node | None:
-    while tensor.inputs and tensor.inputs[0].op in _RESHAPING:
-        tensor = tensor.inputs[0].inputs[0]
-    return tensor.inputs[0] if tensor.inputs and tensor.inputs[0].op in _SQUASHING else None
+def _has_one_logit(spec: OutputSpec) -> bool:
+    return spec.task is Task.BINARY or (spec.task is Task.SEGMENTATION and spec.shape[spec.class_axis - 1] == 1)
+
+
+def _logits(draft: Draft, output: gs.Tensor, spec: OutputSpec) -> gs.Variable:
+    """Undo the model's own softmax or sigmoid. A value outside 0 to 1 becomes NaN, which scoring refuses."""
+    if spec.values not in (Values.DISTRIBUTION, Values.PROBABILITIES):
+        return draft.cast(output, np.float32)
+    separate = spec.task is Task.MULTILABEL or _has_one_logit(spec)
+    node = activation_node(output)
+    if node and (node.op == "Sigmoid" or (spec.values is Values.DISTRIBUTION and not separate)):
+        logits = node.inputs[0]  # exact even where a probability rounds to 0 or 1
+        if node.outputs[0] is not output:
+            logits = draft.op("Reshape", logits, draft.op("Shape", output))
+        return draft.cast(logits, np.float32)
+    probabilities = draft.cast(output, np.float32)
+    logs = draft.op("Log", draft.op("Add", probabilities, _TINY))
+    if not separate:
+        return logs
+    return draft.op("Sub", logs, draft.op("Log", draft.op("Sub", _ABOVE_ONE, probabilities)))

@@ -1,0 +1,136 @@
+"""Finding out what a model's first output means, from what the user said, its shape and its values."""
+
+import math
+
+import numpy as np
+
+from lrx.core.errors import LrxError
+from lrx.core.outputs import OutputSpec, Values
+from lrx.core.preprocessing import Preprocessing
+from lrx.core.progress import note
+from lrx.core.tasks import TASK_KEY, Task
+from lrx.core.tensors import Array, Feeds
+from lrx.evaluate.shapes import example_feeds, measure_shapes
+from lrx.graph.endings import closing_nonlinearities, final_activation
+from lrx.graph.model import Model
+from lrx.graph.parts import extract
+from lrx.runtime.session import Session
+
+_PROBE_SCALES = (1.0, -4.0, 50.0)  # large inputs drive a logit out of the range of a probability
+_SUM_TOLERANCE = 0.05  # a quantised softmax sums to 1 only roughly
+_FEATURE_ENDINGS = {"LayerNormalization", "RMSNormalization", "Tanh"}
+
+
+def describe_output(model: Model, task: str | None, preprocessing: Preprocessing) -> OutputSpec:
+    """The task is the one named, the one stored in the model, or else the one that the output points to."""
+    name = model.outputs[0].name
+    shape = _shape_for_one_input(model)
+    named = task or model.metadata.get(TASK_KEY)
+    settled = Task.named(named) if named else None
+    if settled is None and preprocessing.target_std is not None and not preprocessing.classes:
+        settled = _regression_if_plausible(model, name, shape)
+    values, class_axis = (Values.UNBOUNDED, 1) if settled is Task.REGRESSION else _values(model, name, shape)
+    if values is Values.FEATURES and (settled or preprocessing.classes):
+        values = Values.UNBOUNDED
+    if values in (Values.DISTRIBUTION, Values.PROBABILITIES):
+        note("The model's outputs are probabilities already, and are read as such.")
+    if settled:
+        _require_fit(settled, shape)
+        return OutputSpec(name, shape, values, class_axis, settled)
+    inferred = _likely_task(shape, values)
+    assumed = inferred is not None and values is Values.UNBOUNDED and not preprocessing.classes
+    return OutputSpec(name, shape, values, class_axis, inferred, assumed)
+
+
+def _shape_for_one_input(model: Model) -> tuple[int, ...]:
+    first = model.outputs[0]
+    declared = tuple(size or 0 for size in (first.shape or (0, 0))[1:])
+    if 0 not in declared:
+        return declared
+    return measure_shapes(model, [first.name], example_feeds(model, 2))[0][first.name][1:]
+
+
+def _regression_if_plausible(model: Model, name: str, shape: tuple[int, ...]) -> Task | None:
+    """A stored target scaling describes one number. A table of class numbers has such a scaling too."""
+    return Task.REGRESSION if math.prod(shape) == 1 and final_activation(model, name) is None else None
+
+
+def _values(model: Model, name: str, shape: tuple[int, ...]) -> tuple[Values, int]:
+    """What the output's numbers are, and the axis that holds its classes."""
+    activation = final_activation(model, name)
+    if activation == "Sigmoid":
+        return Values.PROBABILITIES, 1
+    nonlinearities = closing_nonlinearities(model, name)
+    if not nonlinearities:  # it comes straight from a trained linear layer, so running the model would tell nothing
+        return Values.UNBOUNDED, 1
+    outputs = _probe(model, name)
+    if outputs is None:
+        return Values.DISTRIBUTION if activation else Values.UNBOUNDED, 1
+    for axis in (axis for axis in (1, len(shape)) if shape and shape[axis - 1] > 1):
+        if outputs.min() >= 0 and any(_sums_to(total, outputs, axis) for total in (1, 100)):
+            return Values.DISTRIBUTION, axis
+        if outputs.max() <= 1e-4 and _sums_to(1, np.exp(outputs), axis):
+            return Values.UNBOUNDED, axis
+    if shape and shape[-1] > 1 and np.allclose(np.square(outputs).sum(axis=-1), 1, atol=5e-3):
+        return Values.FEATURES, 1
+    if outputs.min() >= 0 and outputs.max() <= 1 + 1e-6:
+        return Values.PROBABILITIES, 1
+    return Values.FEATURES if nonlinearities & _FEATURE_ENDINGS else Values.UNBOUNDED, 1
+
+
+def _sums_to(total: float, outputs: Array, axis: int) -> bool:
+    return bool(np.allclose(outputs.sum(axis=axis), total, rtol=_SUM_TOLERANCE))
+
+
+def _probe(model: Model, name: str) -> Array | None:
+    """The output for a few made-up inputs, without the rows that overflowed. None if the model refuses them."""
+    try:
+        session = Session(extract(model, [name]), optimize=False)
+        outputs = np.concatenate([session.run(_probe_feeds(model, scale))[name] for scale in _PROBE_SCALES])
+    except (LrxError, ValueError):
+        return None
+    outputs = outputs.astype(np.float64)
+    usable = ~(np.isnan(outputs) | np.isposinf(outputs)).reshape(len(outputs), -1).any(axis=1)
+    return outputs[usable] if usable.any() else None
+
+
+def _probe_feeds(model: Model, scale: float) -> Feeds:
+    rng = np.random.default_rng(round(abs(scale)))
+
+    def varied(values: Array) -> Array:
+        if values.dtype == np.uint8:
+            return rng.integers(256, size=values.shape, dtype=np.uint8)
+        return values if values.dtype.kind in "iub" else values * values.dtype.type(scale)
+
+    return {name: varied(values) for name, values in example_feeds(model, 2).items()}
+
+
+def _likely_task(shape: tuple[int, ...], values: Values) -> Task | None:
+    size = math.prod(shape)
+    separate = values is Values.PROBABILITIES
+    if values is Values.FEATURES:
+        return None
+    if size == 1:
+        return Task.BINARY if separate else None
+    if size == shape[0] > 0:
+        return Task.MULTILABEL if separate else Task.CLASSIFICATION
+    if len(shape) < 3:
+        return None
+    if values is Values.DISTRIBUTION or separate == (shape[0] == 1):
+        return Task.SEGMENTATION
+    return None
+
+
+def _require_fit(task: Task, shape: tuple[int, ...]) -> None:
+    size = math.prod(shape)
+    fits = {
+        Task.CLASSIFICATION: size > 1 and size == max(shape),
+        Task.BINARY: size == 1,
+        Task.MULTILABEL: size == max(shape, default=1),
+        Task.SEGMENTATION: len(shape) > 1,
+        Task.REGRESSION: True,
+    }
+    if not fits[task]:
+        raise LrxError(
+            f"--task {task}: does not fit a model that gives {list(shape)} for each input. See docs/mcbn.md."
+        )
