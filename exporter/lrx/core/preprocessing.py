@@ -2,7 +2,7 @@
 
 import json
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
@@ -11,8 +11,11 @@ from lrx.core.errors import LrxError
 METADATA_KEY = "lrx.preprocessing"
 NORMALIZATIONS = ("imagenet", "unit", "none")
 INTERPOLATIONS = ("bilinear", "bicubic", "nearest", "lanczos")
+VERSION = 2  # the newest that this code reads
+_SINCE_VERSION_2 = ("stretch", "cover", "crop_rounding", "channel_order")
 _PLAIN: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(("mean", "std"), lambda values: tuple(map(float, values))),
+    **dict.fromkeys(("stretch", "cover"), lambda values: tuple(map(int, values))),
     **dict.fromkeys(("columns", "classes"), tuple),
     **dict.fromkeys(("target_mean", "target_std"), float),
 }
@@ -22,7 +25,8 @@ _PLAIN: dict[str, Callable[[Any], Any]] = {
 class Preprocessing:
     """Every field is None until somebody names it: nothing here is ever guessed.
 
-    Images are divided by 255 unless `normalize` is "none"; then `mean` and `std` apply, per channel.
+    Images are resized by one of `resize`, `stretch` and `cover`, cropped to the model's size at their centre, and put
+    in `channel_order`. They are divided by 255 unless `normalize` is "none"; then `mean` and `std` apply, per channel.
     Tables are never divided, and `mean` and `std` apply per column.
     """
 
@@ -36,6 +40,10 @@ class Preprocessing:
     target_mean: float | None = None  # a regression model predicts (target − target_mean) / target_std
     target_std: float | None = None
     classes: tuple[str, ...] | None = None  # one name for each output
+    stretch: tuple[int, int] | None = None  # (height, width) before the crop, whatever the image's proportions
+    cover: tuple[int, int] | None = None  # (height, width) that the image just covers, keeping its proportions
+    crop_rounding: str | None = None  # of half an odd margin: "down" as transformers does, or else to the even number
+    channel_order: str | None = None  # "bgr", or else the image's own
 
     def __post_init__(self) -> None:
         if self.normalize not in (None, *NORMALIZATIONS):
@@ -55,6 +63,18 @@ class Preprocessing:
             raise LrxError("--std and --target-std take numbers above 0.")
         if self.resize is not None and self.resize < 1:
             raise LrxError(f"--resize {self.resize}: expected a size in pixels, 1 or more.")
+        self._require_valid_geometry()
+
+    def _require_valid_geometry(self) -> None:
+        if sum(rule is not None for rule in (self.resize, self.stretch, self.cover)) > 1:
+            raise ValueError("resize, stretch and cover exclude each other")
+        for size in (self.stretch, self.cover):
+            if size is not None and (len(size) != 2 or min(size) < 1):
+                raise ValueError(f"expected a height and a width in pixels, not {size}")
+        if self.crop_rounding not in (None, "down"):
+            raise ValueError(f"unknown crop_rounding {self.crop_rounding!r}")
+        if self.channel_order not in (None, "bgr"):
+            raise ValueError(f"unknown channel_order {self.channel_order!r}")
 
     @classmethod
     def of(cls, **fields: Any) -> Self:
@@ -67,19 +87,53 @@ class Preprocessing:
         """Whether the scaling of raw values is known."""
         return self.normalize is not None or self.mean is not None
 
+    @property
+    def resizes(self) -> bool:
+        """Whether a way to resize images is named. It then applies to images of the model's own size too."""
+        return (self.resize or self.stretch or self.cover) is not None
+
+    @property
+    def version(self) -> int:
+        """The oldest version of the stored format that can hold this record."""
+        return 2 if any(getattr(self, name) is not None for name in _SINCE_VERSION_2) else 1
+
     def overridden_by(self, other: Self) -> Self:
-        """This record with what `other` names. The scaling is replaced as a whole, never mixed."""
+        """This record with what `other` names. The scaling and the resizing are each replaced whole, never mixed."""
         changes = {key: value for key, value in asdict(other).items() if value is not None}
         if other.named:
             changes |= {"normalize": other.normalize, "mean": other.mean, "std": other.std}
+        if other.resizes:
+            changes |= {"resize": other.resize, "stretch": other.stretch, "cover": other.cover}
         return replace(self, **changes)
 
+    def for_image_size(self, size: Sequence[int], published: Sequence[int]) -> Self:
+        """This record, made for the `published` (height, width), changed to crop the same fraction at `size`."""
+
+        def scaled(sides: tuple[int, int]) -> tuple[int, int]:
+            return sides[0] * size[0] // published[0], sides[1] * size[1] // published[1]
+
+        return replace(
+            self,
+            resize=self.resize and self.resize * min(size) // min(published),
+            stretch=self.stretch and scaled(self.stretch),
+            cover=self.cover and scaled(self.cover),
+        )
+
     def to_json(self) -> str:
-        return json.dumps({key: value for key, value in asdict(self).items() if value is not None})
+        """Version 1 is written without its number, which is how readers of that version expect it."""
+        header = {"version": self.version} if self.version > 1 else {}
+        return json.dumps(header | {key: value for key, value in asdict(self).items() if value is not None})
 
     @classmethod
     def from_json(cls, text: str) -> Self:
         try:
-            return cls.of(**json.loads(text))
+            fields = json.loads(text)
+            version = fields.pop("version", 1)
+            if version > VERSION:
+                raise LrxError(
+                    f"The model's {METADATA_KEY} entry has version {version}, but this lrx reads up to version "
+                    f"{VERSION}. Upgrade lrx."
+                )
+            return cls.of(**fields)
         except (ValueError, TypeError, AttributeError) as error:
             raise LrxError(f"The model's {METADATA_KEY} entry is damaged ({error}). Export it again.") from error

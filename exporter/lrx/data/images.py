@@ -1,31 +1,42 @@
-"""Decoding and resizing, with Pillow, as torchvision and timm do it."""
+"""Decoding images with Pillow: upright, in the model's channels, and with all their grey levels."""
 
-import warnings
+import re
+import struct
+import sys
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
-from PIL import Image
+from PIL import ExifTags, Image, ImageFile, ImageOps
 
 from lrx.core.errors import LrxError, first_line
 from lrx.core.tensors import Array
 
+# An image's channels, from 0 to 255. Pillow resizes an 8-bit RGB image whole. Any other has a plane for each channel,
+# because Pillow takes a fourth channel for transparency, and holds more than 8 bits only in images of one channel.
+Planes = Sequence[Image.Image]
+
 MAX_PIXELS = 178_956_970  # where Pillow itself refuses
 MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "PPM", "TIFF", "WEBP", "AVIF", "JPEG2000")
+_GREY_WEIGHTS = np.array([0.299, 0.587, 0.114], np.float32)  # ITU-R 601, as in Pillow
+# Pillow's names for 16-bit colour samples. The last letter is the byte order: big, little or native.
+_DEEP_COLOUR = re.compile(r"(RGB[AaX]?|CMYK|LA|[RGBA]);16[BLN]")
+_OTHER_BYTE_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" else "L"}
 
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # Pillow warns at half the limit
 
-
-def decode(path: Path, channels: int) -> Image.Image:
-    """The file as 8-bit pixels. Its contents decide the format, whatever its extension."""
+def decode(path: Path, channels: int) -> Planes:
+    """The file's contents decide the format, whatever its extension."""
     try:
         with Image.open(path, formats=_readable_formats()) as image:
-            image.load()
+            if image.tile and _DEEP_COLOUR.fullmatch(_raw_mode(image.tile[0].args)):
+                return _deep_planes(_deep_colour(image, path), 65535, channels, str(path))
             return converted(image, channels, str(path))
     except Image.DecompressionBombError:
         raise LrxError(f"{path}: has more pixels than the limit of {MAX_PIXELS:,}. Scale it down.") from None
-    except (OSError, ValueError, SyntaxError, EOFError) as error:
+    except (OSError, ValueError, SyntaxError, EOFError, struct.error) as error:
         raise LrxError(f"{path}: is not a readable image ({first_line(error)}). Replace or remove it.") from error
 
 
@@ -35,46 +46,97 @@ def _readable_formats() -> list[str]:
     return [name for name in _FORMATS if name in Image.OPEN]
 
 
-def converted(image: Image.Image, channels: int, title: str) -> Image.Image:
+def converted(image: Image.Image, channels: int, title: str) -> Planes:
+    """`image`, upright and with this many channels."""
+    if image.mode.startswith(("I", "F")):  # Pillow would clip these at 255
+        white = _white_level(image, title)
+        return _deep_planes(np.asarray(_upright(image))[:, :, None], white, channels, title)
+    mode = _mode(channels, title)
+    image = _upright(image)
+    if image.mode == "P" and "transparency" in image.info:
+        image = image.convert("RGBA")
+    if image.mode != mode:
+        image = image.convert(mode)
+    return image.split() if channels == 4 else [image]
+
+
+def from_pixels(pixels: Array) -> Planes:
+    """[H, W, C] pixels, uint8 or float32, with any number of channels."""
+    if pixels.shape[2] == 3 and pixels.dtype == np.uint8:
+        return [Image.fromarray(pixels)]
+    return [Image.fromarray(channel) for channel in np.moveaxis(pixels, 2, 0)]
+
+
+def to_pixels(planes: Planes) -> Array:
+    """The image as [H, W, C]."""
+    arrays = [np.atleast_3d(np.asarray(plane)) for plane in planes]
+    pixels = arrays[0] if len(arrays) == 1 else np.concatenate(arrays, axis=2)
+    return pixels if pixels.dtype == np.uint8 else pixels.clip(0, 255)  # bicubic resizing overshoots
+
+
+def _mode(channels: int, title: str) -> str:
     if channels not in MODES:
         raise LrxError(f"{title}: is an image, but the model takes {channels} channels. Give the data as an .npz.")
-    if image.mode.startswith(("I", "F")):  # Pillow would clip these at 255
-        values = np.asarray(image)
-        if image.mode == "F" or values.min() < 0 or values.max() > 65535:
-            raise LrxError(f"{title}: has 32-bit pixels, whose range is unknown. Give them as floats in an .npz.")
-        image = Image.fromarray(((values.astype(np.uint32) + 128) // 257).astype(np.uint8))
-    elif image.mode == "P" and "transparency" in image.info:
-        image = image.convert("RGBA")
-    return image if image.mode == MODES[channels] else image.convert(MODES[channels])
+    return MODES[channels]
 
 
-def from_pixels(pixels: Array, title: str) -> Image.Image:
-    """uint8 [H, W, C] as an image."""
-    if pixels.shape[2] not in MODES:
-        raise LrxError(f"{title}: images of {pixels.shape[2]} channels cannot be resized. Give the model's own size.")
-    return Image.fromarray(pixels[:, :, 0] if pixels.shape[2] == 1 else pixels)
+def _upright(image: Image.Image) -> Image.Image:
+    image.load()  # first, because Pillow turns a TIFF as it loads it
+    if image.getexif().get(ExifTags.Base.Orientation, 1) == 1:
+        return image  # exif_transpose would copy it
+    return ImageOps.exif_transpose(image)
 
 
-def to_pixels(image: Image.Image) -> Array:
-    """The image as uint8 [H, W, C]."""
-    return np.asarray(image).reshape(image.height, image.width, -1)
+def _white_level(image: Image.Image, title: str) -> int:
+    """The largest value that a grey image of more than 8 bits can hold. Its pixels never decide that."""
+    if image.mode.startswith("I;16"):
+        tiff_tags = getattr(image, "tag_v2", {})
+        return 2 ** tiff_tags.get(ExifTags.Base.BitsPerSample, (16,))[0] - 1
+    if image.mode == "I" and image.format == "PPM":  # Pillow scales these from the maximum in their header
+        return 65535
+    kind = "floating-point" if image.mode == "F" else "signed or 32-bit"
+    raise LrxError(
+        f"{title}: has {kind} pixels, whose range is unknown. "
+        "Save it with 8 or 16 unsigned bits, or give the preprocessed images as floats in an .npz."
+    )
 
 
-def resized(image: Image.Image, size: tuple[int, int] | None, short: int, method: str, title: str) -> Image.Image:
-    """Resize the short side to `short`, then crop the centre to `size` (height, width), if there is one.
+def _deep_planes(values: Array, white: int, channels: int, title: str) -> Planes:
+    """Grey, RGB or RGBA `values` as float planes, with the channels converted as Pillow converts 8-bit ones."""
+    mode = _mode(channels, title)
+    pixels = values.astype(np.float32) / np.float32(white / 255)
+    is_grey = pixels.shape[2] == 1
+    if mode == "L":
+        return from_pixels(pixels if is_grey else pixels[:, :, :3] @ _GREY_WEIGHTS[:, None])
+    planes = list(from_pixels(pixels)) * (3 if is_grey else 1)
+    if len(planes) < channels:
+        planes.append(Image.new("F", planes[0].size, 255))
+    return planes[:channels]
 
-    For an oblong `size`, the image is made to cover that shape with the same margin.
+
+def _deep_colour(image: ImageFile.ImageFile, path: Path) -> Array:
+    """A 16-bit colour file as uint16 [H, W, C].
+
+    Pillow keeps only the high byte of each sample. Told the other byte order, it keeps the low one.
     """
-    if size is None or size[0] == size[1]:
-        width, height = (int(short * side / min(image.size)) for side in image.size)
-    else:
-        cover = [int(side * short / min(size)) for side in size]
-        ratio = min(image.height / cover[0], image.width / cover[1])
-        width, height = (round(side / ratio) for side in image.size)
-    if width * height > MAX_PIXELS:
-        raise LrxError(f"{title}: would be resized to {width}×{height} pixels, above the limit of {MAX_PIXELS:,}.")
-    image = image.resize((width, height), Image.Resampling[method.upper()])
-    if size is None:
-        return image
-    top, left = round((height - size[0]) / 2), round((width - size[1]) / 2)
-    return image.crop((left, top, left + size[1], top + size[0]))
+    raw_mode = _raw_mode(image.tile[0].args)
+    in_planes = getattr(image, "tag_v2", {}).get(ExifTags.Base.PlanarConfiguration) == 2
+    if in_planes or not raw_mode.startswith(("RGB;", "RGBA;", "RGBX;")):
+        raise LrxError(
+            f"{path}: has 16-bit {raw_mode.partition(';')[0]} pixels in a layout of which only 8 bits can be read. "
+            "Save it as a plain grey, RGB or RGBA PNG."
+        )
+    swapped = raw_mode[:-1] + _OTHER_BYTE_ORDER[raw_mode[-1]]
+    with Image.open(path, formats=_readable_formats()) as again:
+        again.tile = [tile._replace(args=_with_raw_mode(tile.args, swapped)) for tile in again.tile]
+        low_bytes = np.asarray(_upright(again))
+    return np.asarray(_upright(image)).astype(np.uint16) << 8 | low_bytes
+
+
+def _raw_mode(decoder_arguments: Any) -> str:
+    """How the file lays out a pixel. Pillow gives it as a decoder's only argument, or as the first of several."""
+    return str(decoder_arguments[0] if isinstance(decoder_arguments, tuple) else decoder_arguments)
+
+
+def _with_raw_mode(decoder_arguments: Any, raw_mode: str) -> Any:
+    return (raw_mode, *decoder_arguments[1:]) if isinstance(decoder_arguments, tuple) else raw_mode

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,7 +15,7 @@ from lrx.data.scaling import require_pixel_scaling, scaled_columns, scaled_pixel
 from lrx.data.threads import on_all_cores
 
 if TYPE_CHECKING:
-    from PIL.Image import Image
+    from lrx.data.images import Planes
 
 CROP_FRACTION = 0.875
 
@@ -71,9 +72,11 @@ class Intake:
 
     def from_pixels(self, pixels: Array, names: Sequence[str]) -> Array:
         """[N, H, W, C] pixels of the right size as a new array for the model."""
+        if self.preprocessing.channel_order == "bgr":
+            pixels = pixels[..., ::-1]
         values = self._arranged(pixels if self.channels_last else np.moveaxis(pixels, -1, 1))
         if self._integer:
-            return self._cast(values, names, copy=True)
+            return self._cast(values.round(), names, copy=True)
         require_pixel_scaling(self.preprocessing, self.title)
         values = scaled_pixels(values, -1 if self.channels_last else 1, self.preprocessing, self.spec.dtype)
         return values if values.dtype == self.spec.dtype else self._cast(values, names, copy=False)
@@ -86,13 +89,13 @@ class Intake:
             require_pixel_scaling(self.preprocessing, self.title)
         return self._channels or 3
 
-    def pixels_of(self, image: "Image", name: str) -> Array:
-        """An image at the model's size, as uint8 [H, W, C]."""
-        from lrx.data import images
+    def pixels_of(self, image: "Planes", name: str) -> Array:
+        """An image at the model's size, as [H, W, C] from 0 to 255: uint8, or float32 if it has more than 8 bits."""
+        from lrx.data import images, resizing
 
-        if self._needs_resizing(image.height, image.width):
-            short, method = self._resize_rule()
-            image = images.resized(image, self._size, short, method, f"{self.title}: {name}")
+        if self._needs_resizing(image[0].height, image[0].width):
+            rule = self._resize_rule()
+            image = [resizing.resized(plane, self._size, rule, f"{self.title}: {name}") for plane in image]
         return images.to_pixels(image)
 
     def black(self) -> Array:
@@ -107,21 +110,22 @@ class Intake:
         return scaled_pixels(np.zeros((1, self._channels or 3), np.uint8), 1, self.preprocessing, self.spec.dtype)[0]
 
     def _needs_resizing(self, height: int, width: int) -> bool:
-        return self._size not in (None, (height, width)) or (self._resizable and self.preprocessing.resize is not None)
+        return self._size not in (None, (height, width)) or (self._resizable and self.preprocessing.resizes)
 
-    def _resize_rule(self) -> tuple[int, str]:
-        side = min(self._size or (1,))
-        short = self.preprocessing.resize or int(side / CROP_FRACTION)
-        method = self.preprocessing.interpolation or "bilinear"
+    def _resize_rule(self) -> Preprocessing:
+        """The preprocessing, with ImageNet's usual resize where it names none."""
+        from lrx.data import resizing
+
         if not self._resizable:
             raise LrxError(f"{self.title}: the model takes {self.spec}. Resize the images and their masks to that.")
-        if short < side:
-            raise LrxError(f"--resize {short}: is smaller than the model's images. Give {side} or more.")
-        crop = f", then cropped to the central {self._size[0]}×{self._size[1]}" if self._size else ""
-        self._say(
-            f"Images are resized to a short side of {short} ({method}){crop}. --resize and --interpolation change this."
-        )
-        return short, method
+        rule = self.preprocessing
+        side = min(self._size or (1,))
+        if not rule.resizes:
+            rule = replace(rule, resize=int(side / CROP_FRACTION))
+        if rule.resize is not None and rule.resize < side:
+            raise LrxError(f"--resize {rule.resize}: is smaller than the model's images. Give {side} or more.")
+        self._say(f"Images are {resizing.description(self._size, rule)}. --resize and --interpolation change this.")
+        return rule
 
     def _as_pixels(self, values: Array) -> Array:
         """An array of images in any layout, as [N, H, W, C]."""
@@ -149,7 +153,7 @@ class Intake:
         from lrx.data.images import from_pixels
 
         rows = range(len(pixels))
-        return np.stack(on_all_cores(lambda i: self.pixels_of(from_pixels(pixels[i], self.title), names[i]), rows))
+        return np.stack(on_all_cores(lambda i: self.pixels_of(from_pixels(pixels[i]), names[i]), rows))
 
     def _arranged(self, values: Array) -> Array:
         """A view in the model's layout: as it is, with a channel axis of 1 added, or with the channels moved."""
