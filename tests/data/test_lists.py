@@ -129,7 +129,7 @@ def test_numbers_that_tell_classes_apart_stay_in_their_names(tmp_path):
     ("content", "message"),
     [
         (b"0 a\n1 b\n3 c", "2 comes next"),
-        ("é".encode("utf-16"), "UTF-8"),
+        ("é".encode("utf-16")[:-1], "UTF-8"),
         (b" \n", "no classes"),
         (b"0,1\n1,2\n2,0", "either column"),
         (b"{0: 'a', 1: None}", "expected a list"),

@@ -1,6 +1,8 @@
 """Arrays, in memory or in files, matched to a model's inputs."""
 
-from collections.abc import Collection, Mapping, Sequence
+import math
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -31,15 +33,43 @@ def match_keys(keys: Collection[Any], request: Request) -> tuple[dict[str, Any],
     else:
         wanted = " or ".join(dict.fromkeys(["x", *names])) if len(names) == 1 else listed(names)
         raise LrxError(f"{request.title}: holds {listed(keys) or 'nothing'}. Expected {wanted}, and y for any labels.")
-    return inputs, label if request.encoder else None
+    return inputs, label
 
 
 def npz_rows(path: Path, request: Request) -> Rows:
     keys, label = match_keys(npz_names(path), request)
-    opened = {key: open_npz(path, key, request.limit) for key in (*keys.values(), label) if key is not None}
-    size = common_length({key: length for key, (_, length) in opened.items()}, request)
+    labels = None
+    if label is not None and request.encoder:
+        labels = open_npz(path, label, request.limit if request.encoder.task is Task.SEGMENTATION else None)
+    elif label is not None and request.limit:
+        with suppress(LrxError):  # they only guide --limit
+            labels = open_npz(path, label)
+    whole = labels is not None and len(labels[0]) == labels[1]
+    needed = int(request.kept(labels[1], class_groupings(labels[0]))[-1]) + 1 if labels and whole else request.limit
+    opened = {key: open_npz(path, key, needed) for key in keys.values()}
+    lengths = {key: length for key, (_, length) in opened.items()}
+    if labels and request.encoder:
+        lengths[label] = labels[1]
     inputs = {name: opened[key][0] for name, key in keys.items()}
-    return array_rows(inputs, None if label is None else opened[label][0], size, request)
+    return array_rows(inputs, labels[0] if labels else None, common_length(lengths, request), request)
+
+
+def class_groupings(labels: Any) -> Iterator[Array]:
+    """For --limit, a value for each row that stands for its class. Masks give none."""
+    if labels is not None and len(labels.shape) in (1, 2):
+        values = np.concatenate([_class_values(block) for _, block in _blocks(labels, np.arange(len(labels)))])
+        yield values.astype(str) if values.dtype.hasobject else values
+
+
+def _class_values(block: Array) -> Array:
+    matrix = block.reshape(len(block), -1)
+    return matrix.argmax(axis=1) if matrix.shape[1] > 1 and matrix.dtype.kind in "fiub" else matrix[:, 0]
+
+
+def _blocks(labels: Any, rows: Array) -> Iterator[tuple[Array, Array]]:
+    step = rows_per_chunk(tuple(labels.shape), np.dtype(np.complex128))
+    for first in range(0, len(rows), step):
+        yield rows[first : first + step], _take(labels, rows[first : first + step])
 
 
 def common_length(lengths: Mapping[str, int], request: Request) -> int:
@@ -51,19 +81,21 @@ def common_length(lengths: Mapping[str, int], request: Request) -> int:
 
 def array_rows(inputs: Mapping[str, Any], labels: Any, size: int, request: Request) -> Rows:
     """Rows of arrays, tensors or stored arrays of length `size`. What can be found wrong cheaply is found now."""
+    kept = request.kept(size, class_groupings(labels) if labels is not None and len(labels) == size else ())
+    encoder = request.encoder if labels is not None else None
 
-    def read(rows: Array) -> list[Batch]:
+    def read(places: Array) -> list[Batch]:
+        rows = kept[places]
         taken = {name: _take(values, rows) for name, values in inputs.items()}
-        return [array_batch(taken, None if labels is None else _take(labels, rows), row_names(rows), request)]
+        return [array_batch(taken, _take(labels, rows) if encoder else None, row_names(rows), request)]
 
-    size = request.limited(size)
+    if encoder and encoder.counts_from_one and math.prod(labels.shape[1:]) == 1:
+        encoder.require_zero(_take(labels, np.arange(size)), request.title)
     read(np.arange(1))
-    if labels is not None and request.encoder and request.encoder.task is not Task.SEGMENTATION:
-        step = rows_per_chunk(tuple(labels.shape), np.dtype(np.complex128))
-        for first in range(0, size, step):
-            rows = np.arange(first, min(first + step, size))
-            _encoded(_take(labels, rows), range(first, size), request)
-    return Rows(size, labels is not None, read)
+    if encoder and encoder.task is not Task.SEGMENTATION:
+        for rows, block in _blocks(labels, kept):
+            _encoded(block, rows, request)
+    return Rows(len(kept), encoder is not None, read)
 
 
 def array_batch(inputs: Mapping[str, Array], labels: Array | None, names: tuple[str, ...], request: Request) -> Batch:
@@ -86,7 +118,7 @@ def _take(values: Any, rows: Array) -> Array:
     return as_array(values[rows if isinstance(values, np.ndarray | StoredArray) else rows.tolist()])
 
 
-def _encoded(labels: Array | None, names: Sequence[object], request: Request) -> Array | None:
+def _encoded(labels: Array | None, names: Sequence[object] | Array, request: Request) -> Array | None:
     if labels is None or request.encoder is None:
         return None
     return request.encoder(labels, lambda row: f"{request.title}: row {names[row]}")

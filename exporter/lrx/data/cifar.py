@@ -49,7 +49,7 @@ def cifar_rows(files: list[Path], request: Request) -> Rows:
             yield pixels
 
     stored = spool(images(), _IMAGE, np.dtype(np.uint8))
-    return array_rows({name: stored}, np.concatenate(labels) if request.encoder else None, len(stored), request)
+    return array_rows({name: stored}, np.concatenate(labels), len(stored), request)
 
 
 def _read(path: Path) -> tuple[Array, Array]:

@@ -1,45 +1,69 @@
-"""Class names: the files that list them, and the many ways to spell one."""
+"""The files that list class names."""
 
 import ast
 import json
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
 from lrx.core.errors import LrxError, first_line
 from lrx.core.files import PathLike
-from lrx.data.text import folded, is_comment, lines, listed
+from lrx.data.class_columns import numbered_columns
+from lrx.data.text import is_comment, lines
 
 _INDEX = r'"?(?P<index>\d+)(?:\.0)?"?'
 _INDEX_FIRST = re.compile(rf"{_INDEX}(?:\s*[:,;|)]\s*|\s+-\s+|\.?\s+)(?P<name>\S.*)")
 _INDEX_LAST = re.compile(rf"(?P<name>\S.*?)\s*[:,;|\t]\s*{_INDEX}")
-_SYNSET = re.compile(r"(n\d{8})\b[\s,:;|]*(.*)")
+_TITLE_WORD = re.compile(r"\b(class(es)?|labels?|categor(y|ies)|names|list|export(ed)?)\b|:$", re.IGNORECASE)
+_COLUMN_NAMES = ("name", "class_name", "label_name", "x", '"x"', "0")  # R calls a lone column x, and pandas 0
 
 Numbered = list[tuple[int, str]]
+
+
+class ClassNames(tuple[str, ...]):
+    """One name for each output. `first_label` is the number that their file gave the first: 0 or 1."""
+
+    first_label = 0
 
 
 def read_classes(path: PathLike) -> tuple[str, ...]:
     """One name for each output, from a file of lines (numbered or not), a JSON list, or a JSON or Python dict."""
     file = Path(path)
-    text = "".join(lines(file)).strip()
+    text = "".join(lines(file)).rstrip().lstrip("\n ")
     structured = file.suffix.lower() == ".json" or re.match(r"""\{|\[\s*["']""", text)
     names = _from_structure(text, file) if structured else _from_lines(text, file)
     if not names:
         raise LrxError(f"{file}: lists no classes. Expected one name on each line, in the order of the outputs.")
-    return tuple(names)
+    return names if isinstance(names, ClassNames) else tuple(names)
 
 
-def _from_lines(text: str, file: Path) -> list[str]:
-    rows = [
-        row
-        for line in text.split("\n")
-        if (row := line.replace("\xa0", " ").strip().rstrip(",;|\t ")) and not is_comment(row)
-    ]
+def _from_lines(text: str, file: Path) -> Sequence[str]:
+    padded = [line.replace("\xa0", " ").strip(" ").rstrip(",;|\t ") for line in text.split("\n")]
+    padded = [row for row in padded if not is_comment(row)]
+    if pairs := numbered_columns(list(filter(None, padded)), file):
+        return _in_order([pairs], file)
+    rows = [row.strip() for row in _below_title(padded, file) if row]
     readings = [pairs for pattern in (_INDEX_FIRST, _INDEX_LAST) if (pairs := _numbered(rows, pattern))]
     if len(readings) == 2 and all(map(_counts_from_zero, readings)) and sorted(readings[0]) != sorted(readings[1]):
         raise LrxError(f"{file}: either column may be the index. List only the names, in the order of the outputs.")
     return _in_order(readings, file) if readings else [_unquoted(row) for row in rows]
+
+
+def _below_title(rows: list[str], file: Path) -> list[str]:
+    """`rows`, empty ones included, less a title and a header. Were one a name, the count would not be the model's."""
+    filled = [i for i, row in enumerate(rows) if row]
+    gaps = [place for place in range(1, len(filled)) if filled[place] > filled[place - 1] + 1]
+    if len(filled) < 3 or re.match(r'"?[01]\b.*\w|.*\W0$', rows[filled[0]]):  # the first entry of a numbered list
+        return rows
+    worded = [place for place, i in enumerate(filled) if _TITLE_WORD.search(rows[i])]
+    count = worded[-1] + 1 if worded and worded[0] == 0 and worded[-1] < min(3, len(filled) - 2) else 0
+    if len(gaps) == 1 and gaps[0] <= 3 and len(filled) - gaps[0] > max(2, gaps[0]) and (count or gaps[0] == 1):
+        count = max(count, gaps[0])
+    header, below = rows[filled[count]], rows[filled[count + 1]]
+    if file.suffix.lower() != ".txt" and header.lower() in _COLUMN_NAMES and len(below) > 1 and not below.isdecimal():
+        count += 1
+    return rows[filled[count] :]
 
 
 def _numbered(rows: list[str], pattern: re.Pattern[str]) -> Numbered:
@@ -58,7 +82,7 @@ def _unquoted(name: str) -> str:
     return name[1:-1].replace('""', '"').strip() if len(name) > 2 and name[0] == name[-1] and name[0] in "\"'" else name
 
 
-def _from_structure(text: str, file: Path) -> list[str]:
+def _from_structure(text: str, file: Path) -> Sequence[str]:
     try:
         found = json.loads(text) if file.suffix.lower() == ".json" else ast.literal_eval(text)
     except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError) as error:
@@ -83,52 +107,13 @@ def _counts_from_zero(pairs: Numbered) -> bool:
     return sorted(index for index, _ in pairs) == list(range(len(pairs)))
 
 
-def _in_order(readings: list[Numbered], file: Path) -> list[str]:
+def _in_order(readings: list[Numbered], file: Path) -> ClassNames:
     """Names that are numbers allow two readings, of which one that counts from 0 is the right one."""
     pairs = sorted(next((reading for reading in readings if _counts_from_zero(reading)), readings[0]))
     first = 1 if pairs and pairs[0][0] == 1 else 0
     for expected, (number, name) in enumerate(pairs, first):
         if number != expected:
             raise LrxError(f"{file}: {name!r} has the number {number}, where {expected} comes next. Number each once.")
-    return [name for _, name in pairs]
-
-
-class ClassIndex:
-    """Finds a class by its whole line, its synset id or any of its comma-separated names."""
-
-    def __init__(self, classes: Sequence[str]) -> None:
-        self._count = len(classes)
-        self._exact: defaultdict[str, set[int]] = defaultdict(set)
-        self._loose: defaultdict[str, set[int]] = defaultdict(set)
-        for index, name in enumerate(classes):
-            self._exact[name].add(index)
-            for spelling in _spellings(folded(name)):
-                self._loose[spelling].add(index)
-
-    def __len__(self) -> int:
-        return self._count
-
-    def __contains__(self, name: str) -> bool:
-        return folded(name) in self._loose
-
-    def find(self, name: str, where: str) -> int:
-        found = self._exact.get(name) or self._loose.get(folded(name))
-        if not found:
-            raise LrxError(
-                f"{where}: {name!r} is not among the classes ({listed(self._exact, 3)}). "
-                "Correct it, or give the right list with --classes."
-            )
-        if len(found) > 1:
-            raise LrxError(
-                f"{where}: {name!r} is a name of the classes {listed(sorted(found))}. "
-                "Use indices or synset ids, or give --classes a list of distinct names."
-            )
-        return min(found)
-
-
-def _spellings(line: str) -> set[str]:
-    synset = _SYNSET.fullmatch(line)
-    words = synset[2] if synset else line
-    names = [words, *(name.strip() for name in words.split(","))]
-    ids = [synset[1], *(f"{synset[1]} {name}" for name in names)] if synset else []
-    return {line, *names, *ids} - {""}
+    names = ClassNames(name for _, name in pairs)
+    names.first_label = first
+    return names

@@ -18,6 +18,11 @@ _PLAIN = {
     mark: str.maketrans({mark: ".", "−": "-"} | dict.fromkeys(f"{group}'’ \u00a0\u202f\u2009"))
     for mark, group in (".,", ",.")
 }
+_TRUTH_VALUES = {"true": 1.0, "false": 0.0}
+
+
+def is_truth_value(cell: str) -> bool:
+    return cell.lower() in _TRUTH_VALUES
 
 
 def looks_numeric(cell: str) -> bool:
@@ -43,7 +48,9 @@ def decimal_mark(rows: Iterable[Record], path: Path) -> str:
 
 
 def number(cell: str, mark: str) -> float:
-    """The cell's value, or NaN if it has none."""
+    """The cell's value, or NaN if it has none. True is 1 and False is 0."""
+    if is_truth_value(cell):
+        return _TRUTH_VALUES[cell.lower()]
     try:
         return float(cell.translate(_PLAIN[mark])) if _WRITTEN[mark].fullmatch(cell) else math.nan
     except ValueError:
@@ -52,4 +59,4 @@ def number(cell: str, mark: str) -> float:
 
 def plain(cell: str, mark: str) -> str:
     """A label as Python would write it, if it is a number; otherwise as it is."""
-    return cell if math.isnan(number(cell, mark)) else cell.translate(_PLAIN[mark])
+    return cell if is_truth_value(cell) or math.isnan(number(cell, mark)) else cell.translate(_PLAIN[mark])

@@ -23,7 +23,7 @@ def is_image(name: str) -> bool:
 
 
 def image_rows(names: Sequence[str], locate: Callable[[int], Path], labels: Array | None, request: Request) -> Rows:
-    """`locate` gives the file of a row; `labels` are already encoded."""
+    """`locate` gives the file of a row; `labels` are already encoded, and --limit is already applied."""
     from lrx.data.images import decode
 
     intake = request.only_input()
@@ -42,4 +42,4 @@ def image_rows(names: Sequence[str], locate: Callable[[int], Path], labels: Arra
         decoded = on_all_cores(pixels, rows.tolist())
         return [batch(list(run)) for _, run in groupby(decoded, key=lambda pair: pair[1].shape)]
 
-    return Rows(request.limited(len(names)), labels is not None, read)
+    return Rows(len(names), labels is not None, read)

@@ -1,6 +1,7 @@
 """Folders of images: flat, or with one subfolder for each class."""
 
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -27,7 +28,14 @@ def folder_rows(root: Path, request: Request) -> Rows:
     labels = _labels(root, names, request.encoder) if request.encoder else None
     if others:
         note(f"{root}: passed over files that are not images: {listed(others, 3)}.")
-    return image_rows(names, lambda row: root / names[row], labels, request)
+    kept = request.kept(len(names), [[_kind(name) for name in names]])
+    names = [names[row] for row in kept]
+    return image_rows(names, lambda row: root / names[row], None if labels is None else labels[kept], request)
+
+
+def _kind(name: str) -> str:
+    """What shows an image's class: its subfolder or, in a flat folder, its name less the last number (cat.12.jpg)."""
+    return name.partition("/")[0] if "/" in name else re.sub(r"\d+\D*$", "", name)
 
 
 def _files(folder: Path, prefix: str, above: frozenset[Path]) -> Iterator[str]:
@@ -78,6 +86,8 @@ def _class_indices(root: Path, folders: list[str], encoder: LabelEncoder) -> lis
             )
         note(f"{root}: classes are numbered by the sorted folder names ({listed(folders, 3)}). --classes changes this.")
         return list(range(len(folders)))
+    if numbers and encoder.counts_from_one and 0 not in numbers:
+        numbers = [number - 1 for number in numbers]
     if numbers and (encoder.count is None or max(numbers) < encoder.count):
         note(f"{root}: the folder names are taken as class indices. --classes changes this.")
         return numbers

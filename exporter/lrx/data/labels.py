@@ -9,7 +9,8 @@ import numpy as np
 from lrx.core.errors import LrxError
 from lrx.core.tasks import Task
 from lrx.core.tensors import Array
-from lrx.data.classes import ClassIndex
+from lrx.data.class_index import ClassIndex
+from lrx.data.decimals import is_truth_value
 
 IGNORE = -1
 VOID = 255  # the masks of Pascal VOC and Cityscapes mark unlabelled pixels so
@@ -32,12 +33,14 @@ class Labels:
 class LabelEncoder:
     """Gives int64 [N] (classification, binary), 0/1 [N, count] (multilabel), [N, ...] (masks) or float64 [N, count]."""
 
-    def __init__(self, labels: Labels, classes: Sequence[str] | None) -> None:
+    def __init__(self, labels: Labels, classes: Sequence[str] | None, first_label: int | None = None) -> None:
         self.task = labels.task
         self.count = 2 if labels.task is Task.BINARY else labels.count
         self.classes = ClassIndex(classes) if classes and labels.task is not Task.REGRESSION else None
         # Where classes are named by numbers (grades 3 to 8, say), a number in a text file is a name, never an index.
         self._numbered = any(name.lstrip("+-").isdecimal() for name in classes or ())
+        by_class = labels.task in (Task.CLASSIFICATION, Task.BINARY)
+        self.counts_from_one = by_class and first_label == 1 and not self._numbered
         if classes and self.classes and self.count not in (None, len(classes)):
             if labels.task is not Task.BINARY or len(classes) > 1:
                 raise LrxError(
@@ -70,6 +73,32 @@ class LabelEncoder:
         if self.task is Task.SEGMENTATION:
             return self._masks(values, where)
         return self._in_range(self._indices(values, where), 0, where)
+
+    def from_file(self, texts: Array, where: Where) -> Array:
+        """All of a file's labels, [N, columns]. If the class list counts from 1, so do they, unless one is 0."""
+        if self.counts_from_one and texts.shape[1] == 1:
+            numbers = {word: _number(word) for word in set(texts.flat) if not is_truth_value(word)}
+            if 0 not in numbers.values():
+                last = self.count or math.inf
+                texts = texts.copy()
+                for row, word in enumerate(texts[:, 0]):
+                    number = numbers.get(word)
+                    if number is not None and number.is_integer():
+                        if not 1 <= number <= last:
+                            raise LrxError(
+                                f"{where(row)}: the label {word} is out of range: the class list counts from 1 to "
+                                f"{last}. Correct the label, or give the right list with --classes."
+                            )
+                        texts[row, 0] = str(number - 1)
+        return self(texts, where)
+
+    def require_zero(self, values: Array, title: str) -> None:
+        """Numbers in arrays are indices, but beside a class list that counts from 1, only a 0 shows that they are."""
+        if values.dtype.kind in "fiu" and values.all():
+            raise LrxError(
+                f"{title}: no label is 0 and the class list counts from 1, but labels in arrays count from 0. "
+                "Subtract 1 from them or, if they do count from 0, give --classes a list without numbers."
+            )
 
     def _from_text(self, texts: Array, where: Where) -> Array:
         words = [str(text).strip() for text in texts.flat]
@@ -128,6 +157,8 @@ class LabelEncoder:
     def _in_range(self, values: Array, least: int, where: Where) -> Array:
         classes = f"0 to {self.count - 1}" if self.count else "numbered from 0"
         problem = f"is out of range: the model's classes are {classes}. Correct the labels, or check --task."
+        if least == 0 and values.min() > 0 and values.max() == self.count:
+            problem += " If they count from 1, subtract 1, or for a file give --classes a list numbered from 1."
         _require((values >= least) & (values < (self.count or math.inf)), values, where, problem)
         return values.astype(np.int64)
 

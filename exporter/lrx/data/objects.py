@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sized
+from contextlib import suppress
 from itertools import chain
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from lrx.core.errors import LrxError
 from lrx.core.tensors import Array
-from lrx.data.arrays import array_batch, array_rows, as_array, common_length, match_keys
+from lrx.data.arrays import array_batch, array_rows, as_array, class_groupings, common_length, match_keys
 from lrx.data.batch import Batch, Rows, Stream, row_names
 from lrx.data.request import Request
 from lrx.data.text import listed
@@ -18,16 +19,46 @@ from lrx.data.text import listed
 def object_source(source: Any, request: Request) -> Rows | Stream:
     if isinstance(source, tuple | Mapping) or hasattr(source, "__array__"):
         inputs, labels, size = _columns(source, request)
+        if labels is None and request.limit:
+            labels = _unchecked(_split(source, request)[1])
         return array_rows(inputs, labels, size, request)
     streamed = isinstance(source, list) or any(kind.__name__ == "IterableDataset" for kind in type(source).__mro__)
     if hasattr(source, "__getitem__") and hasattr(source, "__len__") and not streamed:
         return _item_rows(source, request)
     if isinstance(source, Iterable):
+        _refuse_skewed_limit(source, request)
         return _stream(source, request)
     raise LrxError(
         f"The data is of type {type(source).__name__}. Give a path, an array, an (x, y) tuple, a dict of arrays, "
         "a data set or an iterable of batches."
     )
+
+
+def _unchecked(labels: Any) -> Array | None:
+    """Labels that only guide --limit, and so cause no error."""
+    with suppress(LrxError):
+        values = as_array(labels)
+        return values if values.ndim else None
+    return None
+
+
+def _kept_items(dataset: Any, request: Request) -> Array:
+    """The items that --limit keeps. torchvision's data sets and a TensorDataset show their labels without a read."""
+    tensors = getattr(dataset, "tensors", ())
+    shown = tensors[-1] if len(tensors) > len(request.intakes) else getattr(dataset, "targets", None)
+    labels = _unchecked(shown) if request.limit else None
+    known = labels is not None and len(labels) == len(dataset)
+    return request.kept(len(dataset), class_groupings(labels) if known else ())
+
+
+def _refuse_skewed_limit(loader: Any, request: Request) -> None:
+    """A loader can only be read from its start."""
+    in_order = type(getattr(getattr(loader, "batch_sampler", None), "sampler", None)).__name__ == "SequentialSampler"
+    if request.limit and in_order and _kept_items(loader.dataset, request)[-1] >= request.limit:
+        raise LrxError(
+            f"{request.title}: is sorted by class, so its first {request.limit} inputs are no fair sample. "
+            "Give its data set instead, from which --limit draws every class."
+        )
 
 
 def _loader_size(source: Any, request: Request) -> int | None:
@@ -59,7 +90,7 @@ def _split(item: Any, request: Request) -> tuple[dict[str, Any], Any]:
         raise LrxError(
             f"{request.title}: gives {len(item)} values together. Expected {listed(request.intakes)}, then any labels."
         )
-    return inputs, rest[0] if rest and request.encoder else None
+    return inputs, rest[0] if rest else None
 
 
 def _is_group(values: Any, count: int) -> bool:
@@ -69,6 +100,7 @@ def _is_group(values: Any, count: int) -> bool:
 def _columns(item: Any, request: Request) -> tuple[dict[str, Any], Any, int]:
     """The inputs, labels and length of a batch. Tensors stay on their device until rows are taken."""
     inputs, labels = _split(item, request)
+    labels = labels if request.encoder else None
     inputs = {name: _column(values, request) for name, values in inputs.items()}
     lengths = {name: len(values) for name, values in inputs.items()}
     if labels is not None:
@@ -87,17 +119,18 @@ def _column(values: Any, request: Request) -> Any:
 
 
 def _item_rows(dataset: Any, request: Request) -> Rows:
-    def read(rows: Array) -> list[Batch]:
-        return [_item(dataset[int(row)], str(row), request) for row in rows]
+    kept = _kept_items(dataset, request)
 
-    size = request.limited(len(dataset))
-    return Rows(size, read(np.arange(1))[0].labels is not None, read, thread_safe=False)
+    def read(places: Array) -> list[Batch]:
+        return [_item(dataset[int(row)], str(row), request) for row in kept[places]]
+
+    return Rows(len(kept), read(np.arange(1))[0].labels is not None, read, thread_safe=False)
 
 
 def _item(item: Any, name: str, request: Request) -> Batch:
     """One input of a map-style data set, as a batch of one."""
     inputs, label = _split(item, request)
-    labels = None if label is None else as_array(label)[None]
+    labels = None if label is None or request.encoder is None else as_array(label)[None]
     image = next(iter(inputs.values()))
     if not hasattr(image, "getbands"):
         return array_batch({key: as_array(value)[None] for key, value in inputs.items()}, labels, (name,), request)

@@ -1,11 +1,16 @@
 """What every reader needs to know about the model and the command."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+
+from numpy.typing import ArrayLike
 
 from lrx.core.errors import LrxError
 from lrx.core.preprocessing import Preprocessing
+from lrx.core.tensors import Array
 from lrx.data.intake import Intake
 from lrx.data.labels import LabelEncoder
+from lrx.data.limiting import kept_rows
 from lrx.data.text import listed
 
 
@@ -29,3 +34,7 @@ class Request:
         if size == 0:
             raise LrxError(f"{self.title}: holds no inputs.")
         return min(size, self.limit or size)
+
+    def kept(self, size: int, groupings: Iterable[ArrayLike] = ()) -> Array:
+        """The rows that --limit keeps. So that every job gets the same ones, `groupings` never depend on the task."""
+        return kept_rows(size, self.limited(size), groupings)

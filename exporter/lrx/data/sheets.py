@@ -1,5 +1,6 @@
 """The layout of a text table: its separator, its header and where its numbers begin."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import dropwhile, islice
@@ -11,8 +12,11 @@ import numpy as np
 from lrx.core.errors import LrxError
 from lrx.core.progress import note
 from lrx.core.tensors import Array
-from lrx.data.decimals import decimal_mark, looks_numeric, number
+from lrx.data.decimals import decimal_mark, is_truth_value, looks_numeric, number
+from lrx.data.row_numbers import column_names
 from lrx.data.text import SAMPLE_LINES, SEPARATORS, Record, folded, is_comment, listed, records, sample_lines, split
+from lrx.data.totals import without_totals
+from lrx.data.workbooks import has_typed_cells, is_parquet
 
 _MISSING = ("NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "?", "inf", "-inf")
 
@@ -26,9 +30,9 @@ class Sheet:
     headed: bool
     mark: str
 
-    def rows(self) -> Iterator[Record]:
-        """The rows of data, each with a cell for every column."""
-        for line, cells in _body(self.path, self.separator, self.first_line):
+    def rows(self, totals: list[int] | None = None) -> Iterator[Record]:
+        """The rows of data, each with a cell for every column. `totals` gets the lines of totals that are left out."""
+        for line, cells in without_totals(_body(self.path, self.separator, self.first_line), self.path, totals):
             if len(cells) > len(self.names) or (self.separator == " " and len(cells) < len(self.names)):
                 raise LrxError(
                     f"{self.path}: line {line} has {len(cells)} cells, but the table has {len(self.names)} columns. "
@@ -70,11 +74,12 @@ class Sheet:
 
 def open_sheet(path: Path, expected: Iterable[str | None]) -> Sheet:
     """The `expected` names of columns help to tell the header from titles, comments and data."""
-    separator = _separator(sample_lines(path))
+    separator = "\t" if has_typed_cells(path) else _separator(sample_lines(path))
     rows = list(islice(records(path, separator), SAMPLE_LINES))
-    named, start = None, len(rows)
+    named = None
+    start = len(rows)
     if numeric := _numeric_rows(rows):
-        named = _naming_row(rows, numeric, {folded(name) for name in expected if name and not looks_numeric(name)})
+        named = 0 if is_parquet(path) else _naming_row(rows, numeric, [name for name in expected if name])
         start = _first_data_row(rows, numeric[0]) if named is None else named + 1
     if start >= len(rows):
         raise LrxError(
@@ -85,14 +90,17 @@ def open_sheet(path: Path, expected: Iterable[str | None]) -> Sheet:
     header = _header_above(rows[:start], width) if named is None else _header(rows[named], width)
     if named is None and _numeric_cells(header):
         note(f"{path}: the row {listed(header, 5)} is taken as the header. If it is data, add a header above it.")
-    names = header or [str(column + 1) for column in range(width)]
+    data = list(without_totals((row for row in rows[start:] if not _is_comment(row)), path))
+    if not data:
+        raise LrxError(f"{path}: holds no rows of numbers but totals. Give a row for each input.")
+    names = column_names(header, data) or [str(column + 1) for column in range(width)]
     mark = decimal_mark(_body(path, separator, rows[start].line), path)
-    return Sheet(path, separator, rows[start].line, tuple(names), bool(header), mark)
+    return Sheet(path, separator, rows[start].line, tuple(names), bool(header), "." if has_typed_cells(path) else mark)
 
 
 def _separator(sample: list[str]) -> str:
     """The first separator that splits most lines and leaves a number in them."""
-    with_digits = [line for line in sample if any(map(str.isdigit, line))]
+    with_digits = [line for line in sample if re.search(r"\d|true|false", line, re.IGNORECASE)]
     for separator in (*SEPARATORS, " "):
         if separator == "," and all(map(_has_blanks_between_numbers, with_digits[-3:])):
             continue  # in "1,5 2,5" the comma is a decimal mark
@@ -115,10 +123,15 @@ def _numeric_rows(rows: list[Record]) -> list[int]:
     return [i for i, count in enumerate(counts) if count > typical / 2]
 
 
-def _naming_row(rows: list[Record], numeric: list[int], names: set[str]) -> int | None:
-    """The header with most of the `names`. It may be mostly numbers itself (years), or follow one title that is."""
+def _naming_row(rows: list[Record], numeric: list[int], expected: list[str]) -> int | None:
+    """The header with most `expected` names. It may be mostly numbers itself (years), or follow one title that is."""
     first, second = [*numeric, len(rows)][:2]
     width = median_high(len(rows[i].cells) for i in numeric)
+    names = {folded(name) for name in expected if not looks_numeric(name)}
+    # Numbers up to the width may stand for the columns of a table without a header.
+    numbers = {name for name in expected if looks_numeric(name)}
+    if numbers - {str(column + 1) for column in range(width)} and numbers <= set(rows[first].cells):
+        return first
     ranks = []
     for i, row in enumerate(rows[:second]):
         header = _header(row, width)
@@ -131,7 +144,8 @@ def _naming_row(rows: list[Record], numeric: list[int], names: set[str]) -> int 
 def _first_data_row(rows: list[Record], start: int) -> int:
     """`start`, the first row that is mostly numbers, or a damaged one above it, which must not pass for a header."""
     width = len(rows[start].cells)
-    if _counts_columns(rows[start]) and not _header_above(rows[:start], width):
+    numbered = _counts_columns(rows[start]) or _is_scale(rows[start], rows[start + 1 :])
+    if numbered and not _header_above(rows[:start], width):
         return start + 1
     above = [i for i in range(start) if not _is_comment(rows[i])]
     headers = [i for i in above if len(rows[i].cells) >= width and not _numeric_cells(rows[i].cells)]
@@ -157,7 +171,7 @@ def _header(row: Record, width: int) -> list[str]:
     if _is_comment(row) and (cells[0] != "#" or len(cells) > width):
         cells = [*filter(None, [cells[0][1:].strip()]), *cells[1:]]
         cells = cells if len(cells) == width else []
-    return ["" if cell.startswith("Unnamed: ") else cell for cell in cells] if len(cells) >= min(2, width) else []
+    return cells if len(cells) >= min(2, width) else []
 
 
 def _body(path: Path, separator: str, first_line: int) -> Iterator[Record]:
@@ -171,10 +185,29 @@ def _is_comment(row: Record) -> bool:
 
 def _numeric_cells(cells: list[str]) -> int:
     """Missing values count, so that a first row with gaps is reported instead of passing for a header."""
-    return sum(looks_numeric(cell) or cell in _MISSING for cell in cells)
+    return sum(looks_numeric(cell) or cell in _MISSING or is_truth_value(cell) for cell in cells)
 
 
 def _counts_columns(row: Record) -> bool:
     """Whether a row is the header that pandas gives to unnamed columns: 0, 1, 2, …"""
     numbers = [cell for cell in row.cells if looks_numeric(cell)]
     return len(numbers) + (not row.cells[0]) > 2 and numbers == [str(i) for i in range(len(numbers))]
+
+
+def _is_scale(row: Record, below: list[Record]) -> bool:
+    """Whether a row is a header of years or wavelengths: numbers in order, which are unlike those below them."""
+    alike = [row, *(other for other in below if len(other.cells) == len(row.cells))]
+    values = np.array([[number(cell.replace(",", "."), ".") for cell in each.cells] for each in alike])
+    values = values[:, np.isfinite(values[0])]
+    values = values[np.isfinite(values).all(axis=1)]
+    if values.shape[0] < 4 or values.shape[1] < 2:
+        return False
+    first, rest = values[0], values[1:]
+    steps = np.diff(first)
+    if not ((steps > 0).all() or (steps < 0).all()):
+        return False
+    far_off = np.abs(first - rest.mean(axis=0)) > 3 * np.ptp(rest, axis=0)
+    evenly_spaced = (np.diff(values, 2) == 0).all(axis=1)
+    counts = evenly_spaced[0] and (first % 1 == 0).all()
+    among_fractions = (rest % 1 != 0).any(axis=1).all() and (len(first) > 2 or first.tolist() == [0, 1])
+    return bool(far_off.all() or (counts and (among_fractions or (len(first) > 4 and not evenly_spaced[1:].any()))))

@@ -26,7 +26,7 @@ from lrx.data.text import sample_lines
 
 _OTHER_FORMATS = {
     **dict.fromkeys((".zip", ".tar", ".gz", ".tgz", ".bz2", ".xz", ".7z"), "Unpack it first."),
-    **dict.fromkeys((".xlsx", ".xls", ".ods", ".parquet", ".json", ".jsonl"), "Save it as a UTF-8 CSV file."),
+    **dict.fromkeys((".xls", ".ods", ".json", ".jsonl"), "Save it as a CSV, .xlsx or .parquet file."),
     **dict.fromkeys((".pt", ".pth", ".h5", ".hdf5", ".mat", ".onnx"), "Give the data as an .npz with x and y."),
 }
 
@@ -42,7 +42,7 @@ def open_data(
 ) -> Dataset:
     """`source` (a path, arrays, a data set or an iterable of batches) as batches for a model with these `inputs`.
 
-    With `labels=None`, labels are neither read nor checked. `limit` keeps the first inputs only.
+    With `labels=None`, labels are neither read nor checked. `limit` keeps that many inputs (see `kept_rows`).
     `example_shapes` gives, without the batch axis, the sizes to which images are brought where the model's are free.
     """
     if limit is not None and limit < 1:
@@ -60,7 +60,8 @@ def open_data(
         )
         for spec in inputs
     }
-    encoder = LabelEncoder(labels, preprocessing.classes) if labels else None
+    first_label = getattr(preprocessing.classes, "first_label", None)
+    encoder = LabelEncoder(labels, preprocessing.classes, first_label) if labels else None
     request = Request(title, intakes, preprocessing, encoder, limit)
     rows = _path_rows(path, request) if path else object_source(source, request)
     pictures = [intake for intake in intakes.values() if intake.is_picture and len(intakes) == 1]

@@ -14,9 +14,11 @@ from lrx.core.tensors import Array
 from lrx.data.batch import Batch, Rows, row_names
 from lrx.data.decimals import looks_numeric, plain
 from lrx.data.request import Request
+from lrx.data.row_numbers import numbers_rows
 from lrx.data.sheets import Sheet, open_sheet
 from lrx.data.stored import spool
-from lrx.data.text import Record, listed
+from lrx.data.text import SAMPLE_LINES, listed
+from lrx.data.totals import UnmarkedTotals
 
 BLOCK_CELLS = 1 << 16
 
@@ -48,16 +50,24 @@ def table_rows(path: Path, request: Request) -> Rows:
             f"takes {wanted}. " + ("Name the label column with --target." if label is None else "Give just those.")
         )
     intake.from_table(sheet.numbers([next(sheet.rows())], features), ("0",))  # refuse before the long read
-    blocks = (sheet.numbers(block, features) for block in _blocks(sheet, request.limit))
-    cells = spool(blocks, (len(features),), np.dtype(np.float64))
-    labels = None if label is None else _labels(sheet, label, request)
+    lines, texts = ([], []) if label is None else _label_cells(sheet, label, request)
+    kept = request.kept(len(texts), [texts]) if texts else None
+    needed = request.limit if kept is None else int(kept[-1]) + 1
+    whole = kept is not None and len(kept) == len(texts)
+    cells = spool(_numbers(sheet, features, None if whole else needed), (len(features),), np.dtype(np.float64))
+    chosen = np.arange(len(cells)) if kept is None else kept
+    labels = None
+    if request.encoder and texts:
+        column = np.array(texts, object)[:, None]
+        labels = request.encoder.from_file(column, lambda row: f"{path}: line {lines[row]}")
 
-    def read(rows: Array) -> list[Batch]:
+    def read(places: Array) -> list[Batch]:
+        rows = chosen[places]
         names = row_names(rows)
         feed = intake.from_table(cells[rows], names)
         return [Batch({intake.spec.name: feed}, None if labels is None else labels[rows], names)]
 
-    return Rows(len(cells), labels is not None, read)
+    return Rows(len(chosen), labels is not None, read)
 
 
 def _columns(sheet: Sheet, stored: tuple[str, ...] | None, target: str | None) -> tuple[list[int], int | None]:
@@ -71,7 +81,7 @@ def _columns(sheet: Sheet, stored: tuple[str, ...] | None, target: str | None) -
     if stored is None:
         if target is not None and label is None:
             raise LrxError(f"{sheet.path}: has no column {target!r}. {has}. Name one with --target.")
-        features = [i for i, name in enumerate(sheet.names) if i != label and (name or i)]  # not pandas' index
+        features = [i for i in range(_index_columns(sheet), len(sheet.names)) if i != label]
         if not features or not all(sheet.names[i] for i in features):
             raise LrxError(f"{sheet.path}: expected feature columns, each with a name. {has}.")
         stored = tuple(sheet.names[i] for i in features)
@@ -87,28 +97,45 @@ def _columns(sheet: Sheet, stored: tuple[str, ...] | None, target: str | None) -
     return [column for column in found if column is not None], label
 
 
-def _blocks(sheet: Sheet, limit: int | None = None) -> Iterator[list[Record]]:
-    rows = islice(sheet.rows(), limit)
+def _index_columns(sheet: Sheet) -> int:
+    """How many columns at the left only number or name the rows."""
+    rows = list(islice(sheet.rows(), SAMPLE_LINES))
+    for column, name in enumerate(sheet.names):
+        if name and not numbers_rows(name, [row.cells[column] for row in rows]):
+            return column
+    return 0
+
+
+def _numbers(sheet: Sheet, columns: list[int], limit: int | None = None) -> Iterator[Array]:
+    """Those columns of the first `limit` rows, in blocks."""
+    left_out: list[int] = []
+    rows = islice(sheet.rows(left_out), limit)
+    unmarked = UnmarkedTotals(len(columns))
+    last_line = 0
     while block := list(islice(rows, max(1, BLOCK_CELLS // len(sheet.names)))):
-        yield block
+        values = sheet.numbers(block, columns)
+        unmarked.add(values)
+        last_line = block[-1].line
+        yield values
+    unmarked.refuse_if_found(sheet.path, last_line)
+    if left_out:
+        note(f"{sheet.path}: passed over the totals on line {listed(left_out)}.")
 
 
-def _labels(sheet: Sheet, column: int, request: Request) -> Array | None:
-    if request.encoder is None:
-        return None
-    encoder = request.encoder
-
-    def encoded(block: list[Record]) -> Array:
-        texts = np.array([plain(row.cells[column], sheet.mark) for row in block], object)
-        return encoder(texts, lambda row: f"{sheet.path}: line {block[row].line}")
-
-    return np.concatenate([encoded(block) for block in _blocks(sheet, request.limit)])
+def _label_cells(sheet: Sheet, column: int, request: Request) -> tuple[list[int], list[str]]:
+    """Every row's line and label, if the job or --limit has a use for them."""
+    lines: list[int] = []
+    texts: list[str] = []
+    for row in sheet.rows() if request.encoder or request.limit else ():
+        lines.append(row.line)
+        texts.append(plain(row.cells[column], sheet.mark))
+    return lines, texts
 
 
 def _moments(sheet: Sheet, columns: list[int]) -> tuple[list[float], list[float]]:
     from sklearn.preprocessing import StandardScaler
 
     scaler = StandardScaler()
-    for block in _blocks(sheet):
-        scaler.partial_fit(sheet.numbers(block, columns))
+    for block in _numbers(sheet, columns):
+        scaler.partial_fit(block)
     return scaler.mean_.tolist(), scaler.scale_.tolist()

@@ -10,10 +10,13 @@ from unicodedata import normalize
 
 from lrx.core.errors import LrxError
 from lrx.core.files import existing_file
+from lrx.data.workbooks import has_typed_cells, typed_lines
 
 MAX_TEXT_BYTES = 4 << 30
 SEPARATORS = ("\t", ";", "|", ",")  # commas last: they also occur inside numbers and names
 SAMPLE_LINES = 200  # how much of a file decides its layout
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
+_BLOCK_BYTES = 1 << 16
 
 
 class Record(NamedTuple):
@@ -22,17 +25,36 @@ class Record(NamedTuple):
 
 
 def lines(path: Path) -> Iterator[str]:
+    """The lines of a text file, or the rows of a workbook or Parquet file with tabs between their cells."""
     size = existing_file(path).stat().st_size
     if size > MAX_TEXT_BYTES:
         raise LrxError(
-            f"{path}: is {size / 2**30:.1f} GiB of text, and the limit is {MAX_TEXT_BYTES / 2**30:g} GiB. "
+            f"{path}: is {size / 2**30:.1f} GiB, and the limit is {MAX_TEXT_BYTES / 2**30:g} GiB. "
             "Split it, or save it as an .npz."
         )
+    if has_typed_cells(path):
+        yield from typed_lines(path)
+        return
     try:
-        with path.open(encoding="utf-8-sig") as file:
+        with path.open(encoding=_encoding(path)) as file:
             yield from file
-    except UnicodeDecodeError:
-        raise LrxError(f"{path}: is not UTF-8 text. Save it as UTF-8 (in a spreadsheet, 'CSV UTF-8').") from None
+    except UnicodeError:
+        raise LrxError(
+            f"{path}: is not text in UTF-8, UTF-16 or Windows-1252 throughout. "
+            "Save it as UTF-8 (in a spreadsheet, 'CSV UTF-8')."
+        ) from None
+
+
+def _encoding(path: Path) -> str:
+    """chardet's verdict. A file may be too large to load, so it is shown the part where plain ASCII ends."""
+    import chardet
+
+    with path.open("rb") as file:
+        for block in iter(partial(file.read, _BLOCK_BYTES), b""):
+            if not block.isascii():
+                break
+        sample = block + file.read(_BLOCK_BYTES)
+    return chardet.detect(sample, include_encodings=_ENCODINGS)["encoding"] or "utf-8"
 
 
 def sample_lines(path: Path) -> list[str]:
