@@ -307,7 +307,8 @@ def test_a_transformers_image_folder_brings_its_preprocessing():
     Path("net/preprocessor_config.json").write_text(json.dumps(processor | {"image_mean": [0.4], "image_std": [0.2]}))
     assert_matches(export("net").output, lambda x: model(x).logits, 2, 3, 28, 28)
     stored = json.loads(metadata("net.onnx")["lrx.preprocessing"])
-    assert stored == {"mean": [0.4], "std": [0.2], "resize": 32, "interpolation": "bicubic"}
+    geometry = {"resize": 32, "interpolation": "bicubic", "crop_rounding": "down"}
+    assert stored == {"version": 2, "mean": [0.4] * 3, "std": [0.2] * 3, **geometry}
 
 
 def test_a_timm_folder_brings_its_preprocessing_and_an_architecture_does_not():

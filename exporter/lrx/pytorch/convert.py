@@ -14,6 +14,7 @@ from lrx.graph.model import Model
 from lrx.pytorch.examples import choose_example
 from lrx.pytorch.exporters import OPSET, Exported, Job, exporters_for
 from lrx.pytorch.forward import Flat, reproducible
+from lrx.pytorch.hub_inputs import with_fed_inputs
 from lrx.pytorch.interface import declare
 from lrx.pytorch.loading import load
 from lrx.pytorch.metadata import metadata, require_fit
@@ -54,9 +55,10 @@ def convert(
 ) -> Converted:
     with quiet(), reproducible(seed):
         with stage("Loading the model"):
-            source = load(model, request)
+            source = load(model, request).accepting(named)
         with stage("Running it in PyTorch"):
             example = choose_example(source, inputs.example, inputs.shape)
+            example = with_fed_inputs(source, example, from_user=inputs.example is not None)
             flat = Flat(source.module, list(example.inputs))
             plans = plans_for(source, flat, example, inputs.free_axes, inputs.fixed_batch)
             require_fit(named, plans[0])

@@ -1,7 +1,7 @@
-"""A transformers model in a local folder, with its image preprocessing and class names."""
+"""A transformers model in a local folder, with its task, class names, inputs and image preprocessing."""
 
-from collections.abc import Mapping
-from dataclasses import replace
+import re
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -9,25 +9,46 @@ import torch
 
 from lrx.core.errors import LrxError, first_line
 from lrx.core.preprocessing import Preprocessing
-from lrx.pytorch.forward import parameters
+from lrx.core.tasks import Task
 from lrx.pytorch.pickles import untrusted
 from lrx.pytorch.quiet import silent
-from lrx.pytorch.shapes import TOKENS
 from lrx.pytorch.source import Source
 
-_PILLOW_FILTERS = {0: "nearest", 1: "lanczos", 2: "bilinear", 3: "bicubic"}
+_TASKS = {
+    "single_label_classification": Task.CLASSIFICATION,
+    "multi_label_classification": Task.MULTILABEL,
+    "regression": Task.REGRESSION,
+}
+# The heads that read problem_type. A model made from one of them inherits the setting, whatever its own outputs.
+_CLASSIFIER = re.compile(r"For(Sequence|Image|Audio|Video)Classification")
+# What published checkpoints keep from pretraining: the pooler, the heads for masked words, and the mask's embedding.
+_PRETRAINING = re.compile(
+    r"(^|\.)(pooler|cls\.predictions|cls\.seq_relationship|lm_head|mask_token|masked_spec_embed)(\.|$)"
+    r"|^(vocab_(transform|layer_norm|projector)|(discriminator|lm|mask)_predictions|sop_classifier|predictions)\."
+)
+# Counters and constants that older versions of transformers saved. They are not weights.
+_NOT_LEARNED = re.compile(r"\.(num_batches_tracked|position_ids|masked_bias|attn\.bias|attention\.bias)$")
 
 
-def from_folder(folder: Path, config: Mapping[str, Any], processor: Mapping[str, Any], trust: bool) -> Source:
-    module = _load(folder, config, trust)
+def from_folder(folder: Path, config: Mapping[str, Any], trust: bool) -> Source:
+    module, surplus = _load(folder, config, trust)
     module.config.use_cache = False
-    source = Source(module, type(module).__name__, preprocessing=Preprocessing(classes=_classes(config)))
-    if module.main_input_name == "input_ids":
-        return replace(source, example=_tokens(module))
-    return _with_images(source, module.config, processor) if module.main_input_name == "pixel_values" else source
+    name = type(module).__name__
+    source = Source(
+        module,
+        name,
+        assumptions=_surplus_remarks(folder, module, surplus),
+        preprocessing=Preprocessing(classes=_classes(config)),
+        task=_TASKS.get(config.get("problem_type", "")) if _CLASSIFIER.search(name) else None,
+    )
+    from lrx.pytorch.hub_processors import with_processors  # it imports transformers, which is optional
+
+    with silent():
+        return with_processors(source, folder, trust)
 
 
-def _load(folder: Path, config: Mapping[str, Any], trust: bool) -> Any:
+def _load(folder: Path, config: Mapping[str, Any], trust: bool) -> tuple[Any, Collection[str]]:
+    """The model, and the names of the stored tensors that it has no place for."""
     model_class = _model_class(folder, config, trust)
     try:
         with silent():
@@ -44,10 +65,30 @@ def _load(folder: Path, config: Mapping[str, Any], trust: bool) -> Any:
         raise LrxError(f"{folder}: transformers could not load it ({first_line(error)}).") from error
     if missing := sorted(report["missing_keys"]):
         raise LrxError(
-            f"{folder}: has no weights for {', '.join(missing[:3])}, which would stay random. "
+            f"{folder}: has no weights for {_some(missing)}, which would stay random. "
             "Check 'architectures' in its config.json."
         )
-    return module
+    return module, report["unexpected_keys"]
+
+
+def _surplus_remarks(folder: Path, module: Any, names: Collection[str]) -> tuple[str, ...]:
+    """Weights left over from pretraining are named. Any others show that config.json describes another model."""
+    buffers = dict(module.named_buffers())
+    weights = sorted(name for name in names if name not in buffers and not _NOT_LEARNED.search(name))
+    architecture = type(module).__name__
+    if lost := [name for name in weights if not _PRETRAINING.search(name)]:
+        raise LrxError(
+            f"{folder}: holds weights for which its {architecture} has no layer ({_some(lost)}). Correct "
+            "'architectures' or the sizes in its config.json. To export without those weights, load the model in "
+            "transformers and save it again with save_pretrained."
+        )
+    if not weights:
+        return ()
+    return (f"Left out weights from pretraining that {architecture} does not use: {_some(weights)}.",)
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
 
 
 def _model_class(folder: Path, config: Mapping[str, Any], trust: bool) -> Any:
@@ -71,59 +112,3 @@ def _model_class(folder: Path, config: Mapping[str, Any], trust: bool) -> Any:
 def _classes(config: Mapping[str, Any]) -> tuple[str, ...] | None:
     labels = sorted((int(index), str(name)) for index, name in (config.get("id2label") or {}).items())
     return None if all(name == f"LABEL_{index}" for index, name in labels) else tuple(name for _, name in labels)
-
-
-def _tokens(module: Any) -> dict[str, torch.Tensor]:
-    """Random text. One row is padded, so that the trace takes the path that reads the mask."""
-    length = min(TOKENS, getattr(module.config, "max_position_embeddings", TOKENS * 2) // 2)
-    ids = torch.randint(module.config.vocab_size, (3, length))
-    if "attention_mask" not in parameters(module):
-        return {"input_ids": ids}
-    mask = torch.ones_like(ids)
-    mask[1, length // 2 + 1 :] = 0
-    return {"input_ids": ids, "attention_mask": mask}
-
-
-def _with_images(source: Source, config: Any, processor: Mapping[str, Any]) -> Source:
-    size, resize = _geometry(processor, getattr(config, "image_size", None))
-    if size is None:
-        return source
-    source = replace(source, input_shape=(getattr(config, "num_channels", 3), *size))
-    if not processor:
-        return source
-    preprocessing = replace(
-        source.preprocessing,
-        **_scaling(processor),
-        resize=resize or min(size),
-        interpolation=_PILLOW_FILTERS.get(processor.get("resample", 2)),
-    )
-    squashed = "The model's processor stretches images to fit; lrx keeps their proportions and crops the centre."
-    return replace(source, preprocessing=preprocessing, assumptions=() if resize else (squashed,))
-
-
-def _geometry(processor: Mapping[str, Any], fallback: Any) -> tuple[tuple[int, int] | None, int | None]:
-    """The model's image size, and the short side before the crop (None where the processor does not crop)."""
-    size = _pair(processor.get("size") or fallback)
-    if size and processor.get("do_center_crop", "crop_size" in processor) and processor.get("crop_size"):
-        return _pair(processor["crop_size"]), min(size)
-    if size and processor.get("crop_pct") and min(size) < 384:  # ConvNeXt's processor, which ResNets use too
-        return size, int(min(size) / processor["crop_pct"])
-    return size, None
-
-
-def _pair(size: Any) -> tuple[int, int] | None:
-    if isinstance(size, Mapping):
-        size = (size["height"], size["width"]) if size.get("height") else size.get("shortest_edge")
-    return (size, size) if isinstance(size, int) else (size[0], size[1]) if size else None
-
-
-def _scaling(processor: Mapping[str, Any]) -> dict[str, Any]:
-    """The processor computes (pixel × factor − mean) / std, and lrx (pixel / 255 − mean) / std."""
-    factor = processor.get("rescale_factor", 1 / 255) if processor.get("do_rescale", True) else 1
-    gain = round(255 * factor, 9)
-    if not processor.get("do_normalize", True):
-        return {"normalize": {1: "unit", 255: "none"}.get(gain)}
-    mean, std = processor.get("image_mean"), processor.get("image_std")
-    if not isinstance(mean, list) or not isinstance(std, list):
-        return {}
-    return {"mean": tuple(value / gain for value in mean), "std": tuple(value / gain for value in std)}

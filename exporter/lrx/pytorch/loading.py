@@ -118,22 +118,18 @@ def _from_folder(folder: Path, request: Request) -> Source:
     if not (folder / "config.json").is_file():
         raise LrxError(f"{folder}: is a folder without config.json, so not a Hugging Face model. Name the model file.")
     config = _json_object(folder / "config.json")
+    if isinstance(config.get("architecture"), str):
+        weights = existing_file(timm_models.weights_file(folder))
+        found = find_model(_read(weights, identify(weights), None, request.trust), weights, request.key)[0]
+        return timm_models.from_config(config, found if isinstance(found, dict) else found.state_dict())
     files = sorted(folder.glob("*.safetensors")) or sorted(folder.glob("pytorch_model*.bin"))
     if not files:
         raise LrxError(f"{folder}: holds no weights. Expected model.safetensors or pytorch_model.bin.")
     containers = {file: identify(existing_file(file)) for file in files}
-    if isinstance(config.get("architecture"), str):
-        saved = _read(files[0], containers[files[0]], None, request.trust)
-        found = find_model(saved, files[0], request.key)[0]
-        return timm_models.from_config(config, found if isinstance(found, dict) else found.state_dict())
     if not request.trust:
         for file in (file for file in files if containers[file] is not Container.SAFETENSORS):
             _read(file, containers[file], None, trust=False)  # for the refusal that names what it holds
-    processor = folder / "preprocessor_config.json"
-    source = huggingface.from_folder(
-        folder, config, _json_object(processor) if processor.exists() else {}, request.trust
-    )
-    return _ignoring(source, request, "key")
+    return _ignoring(huggingface.from_folder(folder, config, request.trust), request, "key")
 
 
 def _json_object(path: Path) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """What the exported file says about its data."""
 
 import json
-from dataclasses import replace
 
 from lrx.core.errors import LrxError
 from lrx.core.preprocessing import METADATA_KEY, Preprocessing
@@ -14,6 +13,7 @@ from lrx.pytorch.trials import Plan
 def metadata(job: Job, named: Preprocessing, task: Task | None) -> dict[str, str]:
     shapes = {name: list(tensor.shape[1:]) for name, tensor in zip(job.inputs, job.plan.traced.values(), strict=True)}
     entries = {METADATA_KEY: _brought(job).overridden_by(named).to_json(), SHAPES_KEY: json.dumps(shapes)}
+    task = task or job.source.task
     return entries | ({TASK_KEY: task.value} if task else {})
 
 
@@ -21,9 +21,9 @@ def _brought(job: Job) -> Preprocessing:
     """The model's own preprocessing. Exported at another size than its own, it still crops the same fraction."""
     own, published = job.source.preprocessing, job.source.input_shape
     sides = next(iter(job.plan.traced.values())).shape[2:]
-    if own.resize is None or published is None or not sides or job.plan.free:
+    if published is None or len(sides) != 2:
         return own
-    return replace(own, resize=own.resize * min(sides) // min(published[1:]))
+    return own.for_image_size(sides, published[1:])
 
 
 def require_fit(named: Preprocessing, plan: Plan) -> None:

@@ -1,13 +1,15 @@
 """What was asked for, and what loading it gave."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import torch
 from torch import nn
 
+from lrx.core.errors import LrxError
 from lrx.core.preprocessing import Preprocessing
+from lrx.core.tasks import Task
 
 
 @dataclass(frozen=True)
@@ -31,3 +33,19 @@ class Source:
     example: Mapping[str, torch.Tensor] | None = None
     preprocessing: Preprocessing = field(default_factory=Preprocessing)
     program: torch.export.ExportedProgram | None = None
+    task: Task | None = None
+    fed_inputs: tuple[str, ...] = ()  # what its tokenizer or processor feeds, the main input first
+    unsupported: str | None = None  # why `preprocessing` cannot hold what the model's library does to images
+
+    def accepting(self, named: Preprocessing) -> Self:
+        """This source, unless its preprocessing is unsupported and the user has `named` none to use instead."""
+        if self.unsupported is None:
+            return self
+        if not (named.named or named.resizes):
+            raise LrxError(
+                f"{self.architecture}: lrx cannot reproduce its preprocessing: {self.unsupported}. "
+                "Name the one to store with --resize and either --normalize or --mean and --std. "
+                "To give the model only arrays that you have preprocessed yourself, add --normalize none."
+            )
+        remark = f"Stored the preprocessing that the options name, which is not the model's own: {self.unsupported}."
+        return replace(self, assumptions=(*self.assumptions, remark))

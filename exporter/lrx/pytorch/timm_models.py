@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -15,6 +16,27 @@ from lrx.pytorch.builders import construct, with_classes
 from lrx.pytorch.checkpoints import State
 from lrx.pytorch.source import Source
 from lrx.pytorch.weights import load_weights
+
+# The files that timm looks for in a folder, in its order: first by name, and then by suffix.
+_WEIGHTS = (
+    *("model.safetensors", "pytorch_model.bin", "pytorch_model.pth", "model.pth"),
+    *("open_clip_model.safetensors", "open_clip_pytorch_model.safetensors"),
+    *("open_clip_pytorch_model.bin", "open_clip_pytorch_model.pth"),
+    *("*.safetensors", "*.pth", "*.pth.tar", "*.bin"),
+)
+
+
+def weights_file(folder: Path) -> Path:
+    """The file that timm would load. Where it would take the first of several, that is too likely a wrong one."""
+    found = next((files for pattern in _WEIGHTS if (files := sorted(folder.glob(pattern)))), None)
+    if found is None:
+        raise LrxError(f"{folder}: holds no weights. Expected model.safetensors or pytorch_model.bin.")
+    if len(found) > 1:
+        raise LrxError(
+            f"{folder}: holds several weights files ({', '.join(file.name for file in found)}), and none is named "
+            "model.safetensors or pytorch_model.bin. Give the right one that name, or move the others away."
+        )
+    return found[0]
 
 
 def pretrained(name: str, arguments: Mapping[str, Any]) -> Source:
@@ -50,7 +72,7 @@ def from_config(config: Mapping[str, Any], state: State) -> Source:
     if loading := sorted(key for key in stored if key.startswith(("pretrained", "checkpoint"))):
         raise LrxError(f"config.json: model_args holds {', '.join(loading)}, which would load other files. Remove it.")
     source = build(config["architecture"], state, arguments | stored)
-    names = config.get("label_names")
+    names = config.get("label_names", config.get("labels"))  # the second in older configs
     classes = tuple(names) if isinstance(names, list) else _imagenet_classes(config.get("num_classes"))
     published = config.get("pretrained_cfg", config)
     if not published.keys() >= {"input_size", "mean", "std"}:
@@ -75,18 +97,34 @@ def _input_shape(module: nn.Module, config: Mapping[str, Any]) -> tuple[int, ...
 
 
 def _described(source: Source, config: Mapping[str, Any], classes: tuple[str, ...] | None) -> Source:
+    """`source` with the preprocessing of timm's evaluation transform, and timm's defaults for what `config` lacks."""
+    from timm.data import resolve_data_config
+
     shape = _input_shape(source.module, config)
-    interpolation = config.get("interpolation")
-    preprocessing = Preprocessing(
-        mean=tuple(config["mean"]),
-        std=tuple(config["std"]),
-        resize=math.floor(min(shape[1:]) / config.get("crop_pct", 0.875)),
-        interpolation=interpolation if interpolation in INTERPOLATIONS else None,
-        classes=classes,
-    )
-    mode = config.get("crop_mode", "center")
-    remarks = () if mode == "center" else (f"timm resizes for this model in '{mode}' mode; lrx crops the centre.",)
-    return replace(source, input_shape=shape, preprocessing=preprocessing, assumptions=remarks)
+    settings = resolve_data_config(pretrained_cfg=dict(config))
+    record = Preprocessing(mean=tuple(settings["mean"]), std=tuple(settings["std"]), classes=classes)
+    unsupported = _unsupported(settings)
+    if unsupported is None:
+        record = _with_resizing(record, settings, shape[1:])
+    return replace(source, input_shape=shape, preprocessing=record, unsupported=unsupported)
+
+
+def _unsupported(settings: Mapping[str, Any]) -> str | None:
+    if settings["crop_mode"] not in ("center", "squash"):
+        return f"its config has the crop_mode '{settings['crop_mode']}', where lrx has 'center' and 'squash'"
+    if settings["crop_pct"] > 1:
+        return f"its config has a crop_pct of {settings['crop_pct']}, with which timm pads images"
+    if settings["interpolation"] not in INTERPOLATIONS:
+        return f"its config has the interpolation '{settings['interpolation']}'"
+    return None
+
+
+def _with_resizing(record: Preprocessing, settings: Mapping[str, Any], size: tuple[int, ...]) -> Preprocessing:
+    height, width = (math.floor(side / settings["crop_pct"]) for side in size)
+    record = replace(record, interpolation=settings["interpolation"])
+    if settings["crop_mode"] == "squash":
+        return replace(record, stretch=(height, width))
+    return replace(record, resize=height) if size[0] == size[1] else replace(record, cover=(height, width))
 
 
 def _imagenet_classes(count: int | None) -> tuple[str, ...] | None:
