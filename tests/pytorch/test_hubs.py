@@ -185,6 +185,20 @@ def test_which_text_inputs_are_exported():
         example_inputs()
 
 
+@pytest.mark.parametrize("masked", [False, True])
+def test_an_audio_model_gets_a_mask_if_its_feature_extractor_gives_one(masked):
+    convolutions = {"conv_dim": [4], "conv_stride": [4], "conv_kernel": [4], "num_conv_pos_embedding_groups": 2}
+    config = transformers.Wav2Vec2Config(**TINY, **convolutions, num_hidden_layers=1, num_conv_pos_embeddings=4)
+    model = saved(transformers.Wav2Vec2ForSequenceClassification(config))
+    extractor = transformers.Wav2Vec2FeatureExtractor(return_attention_mask=masked)
+    extractor.save_pretrained("hub")
+    sounds = [torch.randn(length).numpy() for length in (24, 64)]
+    fed = extractor(sounds, sampling_rate=16000, padding=True, return_tensors="pt")
+    feeds = fed if masked else {"input": fed.input_values}
+    logits = run(export("hub", input_shape=(64,)).output, **feeds)[0]
+    np.testing.assert_allclose(logits, model(**fed).logits, atol=1e-4)
+
+
 def test_a_detector_keeps_its_pixel_mask():
     backbone = transformers.ResNetConfig(embedding_size=4, hidden_sizes=[4], depths=[1], layer_type="basic")
     layers = {"encoder_layers": 1, "decoder_layers": 1, "encoder_ffn_dim": 8, "decoder_ffn_dim": 8}

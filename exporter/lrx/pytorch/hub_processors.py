@@ -37,7 +37,7 @@ def with_processors(source: Source, folder: Path, trust: bool) -> Source:
             source = _with_image_processor(source, folder, trust)
     elif has_processor and "pixel_values" in accepted:
         fed.append("pixel_values")
-    elif has_processor and main in ("input_values", "input_features") and _masks_audio(folder, trust):
+    elif has_processor and main in ("input_values", "input_features") and _masks_audio(folder):
         fed.append("attention_mask")
     fed += source.fed_inputs
     return replace(source, fed_inputs=(main, *(name for name in accepted if name in fed and name != main)))
@@ -67,11 +67,12 @@ def _tokenizer_inputs(folder: Path, config: Any, trust: bool) -> list[str]:
     return ["input_ids", "attention_mask", *segments]
 
 
-def _masks_audio(folder: Path, trust: bool) -> bool:
+def _masks_audio(folder: Path) -> bool:
     try:
-        return bool(_load(transformers.AutoFeatureExtractor, folder, trust).return_attention_mask)
-    except Exception as error:
-        raise LrxError(f"{folder}: transformers could not load its feature extractor ({first_line(error)}).") from error
+        settings, _ = transformers.FeatureExtractionMixin.get_feature_extractor_dict(folder, local_files_only=True)
+    except (OSError, ValueError) as error:
+        raise LrxError(f"{folder}: transformers could not read its feature extractor ({first_line(error)}).") from error
+    return bool(settings.get("return_attention_mask"))
 
 
 def _configured_shape(config: Any) -> tuple[int, ...] | None:
