@@ -1,9 +1,7 @@
 """`lrx export`: a PyTorch model becomes a verified ONNX file."""
 
-import gc
 import os
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -20,6 +18,7 @@ from lrx.data.archives import read_npz
 from lrx.data.classes import read_classes
 from lrx.data.tables import standardization
 from lrx.pytorch.containers import identify
+from lrx.pytorch.quiet import exclusive
 
 if TYPE_CHECKING:
     from torch import nn
@@ -68,8 +67,8 @@ def export(
 
     `model` is a file, a Hugging Face folder, "timm:NAME" or a module, which is left as it is. `key` chooses among
     the models of a checkpoint. `input_shape` leaves out the batch axis; `free_axes` counts it as axis 0.
-    `standardize` is the training table whose columns, means and standard deviations are stored.
-    Without `trust`, no code from the file is run.
+    `standardize` is the training table. Its columns are stored, with the scaling under which the model fits it.
+    Without `trust`, no code from the file is run. Calls from several threads take turns.
     """
     _require_sizes(input_shape, example, fixed_batch)
     sources = (*_model_files(model), example, classes, standardize, (arch or "").rpartition(":")[0])
@@ -87,16 +86,17 @@ def export(
         target_std=target_std,
         classes=None if classes is None else read_classes(classes),
     )
-    if standardize is not None:
-        named = _standardized(standardize, named, kind)
     arrays = _read_example(Path(example)) if isinstance(example, str | os.PathLike) else example
-    with _collector_paused():
+    with exclusive():
+        stored = named if standardize is None else _standardized(standardize, named, kind)
         with stage("Starting PyTorch"):
             from lrx.pytorch.convert import Inputs, convert
-            from lrx.pytorch.source import Request
+            from lrx.pytorch.source import Request, Table
 
         request = Request(arch, arch_args or {}, key, trust)
-        done = convert(model, path, request, Inputs(arrays, input_shape, free_axes, fixed_batch), named, kind, seed)
+        table = None if standardize is None else Table(Path(standardize), named.named, named.target_std is not None)
+        inputs = Inputs(arrays, input_shape, free_axes, fixed_batch, table)
+        done = convert(model, path, request, inputs, stored, kind, seed)
     return ExportResult(
         output=path,
         architecture=done.architecture,
@@ -161,15 +161,3 @@ def _read_example(path: Path) -> Any:
         return np.load(existing_file(path), mmap_mode="r")
     except (ValueError, EOFError) as error:
         raise LrxError(f"{path}: is not a numeric .npy file ({first_line(error)}).") from error
-
-
-@contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Importing PyTorch and exporting allocate objects by the million, and each collection walks them all again."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()

@@ -1,32 +1,35 @@
 """What a pickle may name without --trust.
 
-torch's restricted unpickler calls any allowed global with arguments from the file. So only Module classes and
-activations are admitted as themselves; the bookkeeping of a training run gets stand-ins that do nothing.
+torch's restricted unpickler calls any allowed global with arguments from the file. So only Module classes, activations
+and the hooks that recompute a weight are admitted as themselves. The bookkeeping of a training run gets stand-ins.
 """
 
 import importlib
 import re
-from collections import OrderedDict
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 from torch import nn
 
-from lrx.core.errors import LrxError
-from lrx.pytorch.vision import import_torchvision
+from lrx.pytorch.standins import Dictionary, Inert
 
 _LAYERS = re.compile(r"torch\.nn\.(modules\.\w+|parallel\.data_parallel)|torchvision\.(models|ops|transforms)(\.\w+)+")
 _ACTIVATIONS = re.compile(
     r"(torch|torch\.nn\.functional|torch\._C\._nn)\."
     r"(relu|relu6|leaky_relu|elu|selu|celu|gelu|silu|mish|hardswish|hardsigmoid|hardtanh|softplus|sigmoid|tanh)"
 )
+_WEIGHT_HOOKS = re.compile(
+    r"torch\.nn\.utils\.(weight_norm\.WeightNorm"
+    r"|prune\.(PruningContainer|Identity|CustomFromMask|(Random|L1)Unstructured|(Random|Ln)Structured))"
+)
 _BOOKKEEPING = re.compile(
     r"functools\.partial|argparse\.Namespace|types\.SimpleNamespace|builtins\.(int|float|list|dict|range|slice)"
     r"|pathlib\.(_local\.)?\w*Path|datetime\.\w+|torch\.torch_version\.TorchVersion|torch\.optim\.\w+\.[A-Z]\w+"
     r"|numpy\.ndarray|numpy\._?core\.multiarray\._reconstruct"
 )
-_DICTIONARY = re.compile(r"(pytorch_lightning|lightning|lightning_fabric)\.[\w.]+\.AttributeDict")
-_NEEDS_TRUST = "The model's forward uses a pickled object that is only loaded with --trust. Add --trust."
+_DICTIONARY = re.compile(
+    r"collections\.defaultdict|(pytorch_lightning|lightning|lightning_fabric)\.[\w.]+\.AttributeDict"
+)
 
 
 def admit(name: str) -> object | None:
@@ -34,28 +37,20 @@ def admit(name: str) -> object | None:
     module, _, attribute = name.rpartition(".")
     if _LAYERS.fullmatch(module):
         return _layer(module, attribute)
-    if _ACTIVATIONS.fullmatch(name):
+    if _ACTIVATIONS.fullmatch(name) or _WEIGHT_HOOKS.fullmatch(name):
         return getattr(importlib.import_module(module), attribute, None)
     if _BOOKKEEPING.fullmatch(name):
-        return _Inert
+        return Inert
     if _DICTIONARY.fullmatch(name):
-        return OrderedDict
-    return _STAND_INS.get(name)
+        return Dictionary
+    return _NUMPY.get(name)
 
 
 def is_module_class(found: object) -> bool:
     return isinstance(found, type) and issubclass(found, nn.Module)
 
 
-def blame_stand_in(error: Exception) -> None:
-    """Ask for --trust if `error` is a library's complaint about the type of a stand-in."""
-    if _Inert.__name__ in str(error):
-        raise LrxError(_NEEDS_TRUST) from error
-
-
 def _layer(module: str, attribute: str) -> object | None:
-    if module.startswith("torchvision"):
-        import_torchvision()
     try:
         found = getattr(importlib.import_module(module), attribute, None)
     except ImportError:
@@ -64,40 +59,23 @@ def _layer(module: str, attribute: str) -> object | None:
     return found if is_module_class(found) and _LAYERS.fullmatch(found.__module__) else None
 
 
-class _Inert:
-    """Swallows its arguments and state, and objects if the model turns out to need it."""
-
-    def __init__(self, *_: object) -> None: ...
-
-    def __setstate__(self, _: object) -> None: ...
-
-    def __call__(self, *_: object, **__: object) -> NoReturn:
-        raise LrxError(_NEEDS_TRUST)
-
-    def __getattr__(self, name: str) -> NoReturn:
-        # An AttributeError would let getattr(args, "residual", False) take its default, and export another model.
-        raise AttributeError(name) if name.startswith("_") else LrxError(_NEEDS_TRUST)
-
-    __bool__ = __array__ = __iter__ = __getitem__ = __call__
-
-
-class _Dtype(_Inert):
+class _Dtype(Inert):
     def __init__(self, code: str, *_: object) -> None:
         self.code = code
+        self.byte_order = "="
+
+    def __setstate__(self, state: Any) -> None:
+        self.byte_order = state[1]
 
 
 def _scalar(dtype: _Dtype, raw: bytes) -> Any:
-    """A NumPy number as a Python one. NumPy's own function would unpickle an object scalar."""
-    return np.frombuffer(raw, dtype.code).item() if re.fullmatch(r"[biuf]\d", dtype.code) else _Inert()
+    """A NumPy number. NumPy's own function would unpickle an object scalar."""
+    code = dtype.byte_order + dtype.code
+    return np.frombuffer(raw, code)[0] if re.fullmatch(r"[<>|=][biuf]\d", code) else Inert()
 
 
-def _dictionary(*_: object) -> dict[object, object]:
-    return {}
-
-
-_STAND_INS: dict[str, object] = {
+_NUMPY: dict[str, object] = {
     "numpy.dtype": _Dtype,
     "numpy.core.multiarray.scalar": _scalar,
     "numpy._core.multiarray.scalar": _scalar,
-    "collections.defaultdict": _dictionary,
 }

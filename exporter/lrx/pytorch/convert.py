@@ -11,6 +11,7 @@ from lrx.core.progress import stage
 from lrx.core.tasks import Task
 from lrx.graph.files import save
 from lrx.graph.model import Model
+from lrx.pytorch.batching import require_independent_rows
 from lrx.pytorch.examples import choose_example
 from lrx.pytorch.exporters import OPSET, Exported, Job, exporters_for
 from lrx.pytorch.forward import Flat, reproducible
@@ -20,10 +21,10 @@ from lrx.pytorch.loading import load
 from lrx.pytorch.metadata import metadata, require_fit
 from lrx.pytorch.names import nodes, unique
 from lrx.pytorch.planning import plans_for
-from lrx.pytorch.quiet import quiet
-from lrx.pytorch.source import Request, Source
+from lrx.pytorch.source import Request, Source, Table
 from lrx.pytorch.tidy import tidy
 from lrx.pytorch.trials import Plan
+from lrx.pytorch.usercode import user_modules_forgotten
 from lrx.pytorch.verify import Mismatch, verify_file, verify_recorded
 
 
@@ -35,6 +36,7 @@ class Inputs:
     shape: Sequence[int] | None
     free_axes: Sequence[int] | None
     fixed_batch: int | None
+    table: Table | None
 
 
 @dataclass(frozen=True)
@@ -53,22 +55,35 @@ class _NoGraph(Mismatch):
 def convert(
     model: Any, output: Path, request: Request, inputs: Inputs, named: Preprocessing, task: Task | None, seed: int
 ) -> Converted:
-    with quiet(), reproducible(seed):
+    """Must run inside `quiet.exclusive`."""
+    with user_modules_forgotten(request.arch), reproducible(seed):
         with stage("Loading the model"):
             source = load(model, request).accepting(named)
-        with stage("Running it in PyTorch"):
-            example = choose_example(source, inputs.example, inputs.shape)
+        with stage("Running it in PyTorch"), source.stand_ins.refusing_reads():
+            example = choose_example(source, inputs.example, inputs.shape, inputs.fixed_batch)
             example = with_fed_inputs(source, example, from_user=inputs.example is not None)
             flat = Flat(source.module, list(example.inputs))
             plans = plans_for(source, flat, example, inputs.free_axes, inputs.fixed_batch)
             require_fit(named, plans[0])
+            require_independent_rows(flat, plans[0], source.architecture)
             if example.outputs:
                 verify_recorded(flat, example, source.architecture)
+            named, scaling_remarks = _with_tested_scaling(inputs.table, named, task, flat, plans[0])
         jobs = [_job(source, flat, plan) for plan in plans]
         job, written, error = _first_verified(jobs, named, task, output)
     batchnorms = sum(node.op_type == "BatchNormalization" for node in nodes(written.proto.graph))
     remarks = (*source.assumptions, *example.assumptions, *_remarks(job, plans[0], inputs, bool(example.outputs)))
-    return Converted(written, source.architecture, batchnorms, error, remarks)
+    return Converted(written, source.architecture, batchnorms, error, remarks + scaling_remarks)
+
+
+def _with_tested_scaling(
+    table: Table | None, named: Preprocessing, task: Task | None, model: Flat, plan: Plan
+) -> tuple[Preprocessing, tuple[str, ...]]:
+    if table is None:
+        return named, ()
+    from lrx.pytorch.standardize import tested_scaling  # with SciPy and the data readers
+
+    return tested_scaling(table, named, task, model, plan)
 
 
 def _job(source: Source, model: Flat, plan: Plan) -> Job:

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -10,9 +10,13 @@ import torch
 from torch import nn
 
 from lrx.core.errors import LrxError, first_line
-from lrx.pytorch.forward import Tensors, parameters
+from lrx.pytorch.batching import batch_size, layouts
+from lrx.pytorch.forward import Flat, Tensors, parameters
 from lrx.pytorch.shapes import infer_shape, random_input
 from lrx.pytorch.source import Source
+from lrx.pytorch.trials import BatchAxes, optional_trial, resized_batch
+
+Arrays = dict[str, Any]  # NumPy arrays or tensors, of any length
 
 _ROWS = 8
 _OUTPUT = re.compile(r"output(_\w+)?")
@@ -21,18 +25,25 @@ _OUTPUT = re.compile(r"output(_\w+)?")
 @dataclass(frozen=True)
 class Example:
     inputs: Tensors  # in the order of the call
-    outputs: Tensors = field(default_factory=dict)  # what the user says the model answers
+    outputs: Arrays = field(default_factory=dict)  # what the user says the model answers, for all of the rows given
     flexible: bool = False  # whether to free the sizes that the model does not fix
     assumptions: tuple[str, ...] = ()
+    rows_given: int = 0  # of which `inputs` holds the first few
+    found_axes: BatchAxes = field(default_factory=dict)
+
+    @property
+    def batch_axes(self) -> BatchAxes:
+        """The batch comes first unless it was found elsewhere."""
+        return {name: self.found_axes.get(name, 0) for name in self.inputs}
 
 
-def choose_example(source: Source, arrays: Any, shape: Sequence[int] | None) -> Example:
+def choose_example(source: Source, arrays: Any, shape: Sequence[int] | None, fixed_batch: int | None) -> Example:
     """`arrays` is an array, a row of them or a mapping, if the user gave any."""
     if arrays is not None:
-        return _from_arrays(source.module, _tensors(arrays))
+        return _from_arrays(source.module, _named(arrays), fixed_batch)
     if source.example is not None and (shape is None or source.program is not None):
         ignored = () if shape is None else ("Ignored --input-shape: the archive has settled its inputs.",)
-        return Example(dict(source.example), flexible=True, assumptions=ignored)
+        return replace(_first_rows(source.module, dict(source.example), fixed_batch), assumptions=ignored)
     if len(required := [name for name, needed in parameters(source.module).items() if needed]) > 1:
         raise LrxError(
             f"{source.architecture} takes several inputs ({', '.join(required)}). "
@@ -43,31 +54,66 @@ def choose_example(source: Source, arrays: Any, shape: Sequence[int] | None) -> 
     sizes = source.input_shape or infer_shape(source.module, source.architecture)
     remark = f"Assumed the input shape {','.join(map(str, sizes))}. --input-shape changes it."
     inputs = {"input": random_input(source.module, sizes)}
-    return Example(inputs, flexible=source.input_shape is None and len(sizes) != 3, assumptions=(remark,))
+    flexible = source.input_shape is None and len(sizes) != 3
+    return Example(inputs, flexible=flexible, assumptions=(remark,))
 
 
-def _tensors(arrays: Any) -> Tensors:
-    if isinstance(arrays, tuple | list):
-        arrays = {f"input_{index}": array for index, array in enumerate(arrays)}
-    named = arrays if isinstance(arrays, Mapping) else {"input": arrays}
-    return {name: _tensor(name, array) for name, array in named.items()}
-
-
-def _tensor(name: str, array: Any) -> torch.Tensor:
-    try:
-        whole = array.detach().cpu() if isinstance(array, torch.Tensor) else np.asarray(array)
-        rows = whole[:_ROWS]
-        tensor = rows.clone() if isinstance(rows, torch.Tensor) else torch.from_numpy(rows.copy())
-    except (TypeError, ValueError, IndexError) as error:
-        raise LrxError(
-            f"--example: '{name}' is not a numeric array with a batch axis ({first_line(error)})."
-        ) from error
-    if tensor.numel() == 0:
-        raise LrxError(f"--example: '{name}' is empty.")
+def as_tensor(array: Any) -> torch.Tensor:
+    """A copy on the CPU, with floats as float32."""
+    tensor = array.detach().to("cpu", copy=True) if isinstance(array, torch.Tensor) else torch.from_numpy(array.copy())
     return tensor.float() if tensor.is_floating_point() else tensor
 
 
-def _from_arrays(module: nn.Module, tensors: Tensors) -> Example:
+def _named(arrays: Any) -> Arrays:
+    if isinstance(arrays, tuple | list):
+        arrays = {f"input_{index}": array for index, array in enumerate(arrays)}
+    named = arrays if isinstance(arrays, Mapping) else {"input": arrays}
+    return {name: _numeric(name, array) for name, array in named.items()}
+
+
+def _numeric(name: str, array: Any) -> Any:
+    try:
+        whole = array if isinstance(array, torch.Tensor) else np.asarray(array)
+        sample = as_tensor(whole[:1] if whole.ndim else whole)
+    except (TypeError, ValueError) as error:
+        raise LrxError(f"--example: '{name}' is not a numeric array ({first_line(error)}).") from error
+    if sample.numel() == 0:
+        raise LrxError(f"--example: '{name}' is empty.")
+    return whole
+
+
+def _first_rows(module: nn.Module, arrays: Arrays, fixed_batch: int | None) -> Example:
+    """The first rows of `arrays`, along the batch axes with which the model runs at another batch size."""
+    shapes = {name: tuple(array.shape) for name, array in arrays.items()}
+    size = batch_size(shapes)
+    rows = max(_ROWS, fixed_batch or 0)
+
+    def cut(axes: BatchAxes) -> Example:
+        inputs = {name: as_tensor(_head(array, axes[name], rows)) for name, array in arrays.items()}
+        return Example(inputs, flexible=True, rows_given=size, found_axes=axes)
+
+    likeliest = cut(next(layouts(shapes)))
+    if len(arrays) == 1:
+        return likeliest
+    model = Flat(module, list(arrays))
+    other_size = fixed_batch or (3 if size != 3 else 4)
+    for example in map(cut, layouts(shapes)):
+        if optional_trial(model, resized_batch(example.inputs, example.batch_axes, other_size)):
+            return example
+    unmatched = [name for name, shape in shapes.items() if shape and size not in shape]
+    if unmatched and not optional_trial(model, likeliest.inputs):
+        raise LrxError(
+            f"--example: its arrays differ in length. The batch is {size}, but '{unmatched[0]}' has the shape "
+            f"{list(shapes[unmatched[0]])}, and the model fails on that. Give each input the same number of rows."
+        )
+    return likeliest
+
+
+def _head(array: Any, axis: int | None, rows: int) -> Any:
+    return array if axis is None else array[(slice(None),) * axis + (slice(rows),)]
+
+
+def _from_arrays(module: nn.Module, tensors: Arrays, fixed_batch: int | None) -> Example:
     known = parameters(module)
     outputs = {name: t for name, t in tensors.items() if _OUTPUT.fullmatch(name) and name not in known}
     labelled = "y" in tensors and "x" in tensors and "y" not in known and sum(known.values()) < 2
@@ -78,7 +124,5 @@ def _from_arrays(module: nn.Module, tensors: Tensors) -> Example:
         inputs, outputs = by_name, outputs | {name: t for name, t in inputs.items() if name not in by_name}
     if not inputs:
         raise LrxError(f"--example: holds no input. The model takes {', '.join(known) or 'its inputs in order'}.")
-    if len({len(tensor) for tensor in (*inputs.values(), *outputs.values())}) > 1:
-        raise LrxError("--example: its arrays differ in length. The first axis of each must be the batch.")
     remarks = ("Took 'y' in the example for labels. Outputs to verify against go under 'output'.",) * labelled
-    return Example(inputs, outputs, flexible=True, assumptions=remarks)
+    return replace(_first_rows(module, inputs, fixed_batch), outputs=outputs, assumptions=remarks)

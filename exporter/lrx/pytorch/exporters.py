@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any
+from unittest.mock import patch
 
 import onnx
 import torch
@@ -50,7 +51,8 @@ def by_tracing(job: Job) -> Exported:
     axes = {new: job.plan.axis_names(old) for new, old in zip(job.inputs, job.plan.traced, strict=True)}
     inputs = tuple(tensor.clone() for tensor in job.plan.traced.values())
     file: Any = io.BytesIO()
-    with silent(), torch.no_grad():
+    # On failure the tracer logs its whole graph from C++, past sys.stdout, and no option turns that off.
+    with silent(), patch.object(torch._C, "_jit_onnx_log"), torch.no_grad():
         torch.onnx.export(
             traceable(job.model, inputs),
             inputs,

@@ -12,27 +12,34 @@ _FOLDED_ELEMENTS = 512 * 512  # a larger constant is only stored if the model ha
 _ROUNDS = 4  # each settled size can reveal the shapes after it
 
 
-def folded(proto: onnx.ModelProto) -> onnx.ModelProto:
+def folded(proto: onnx.ModelProto, keep: set[str]) -> onnx.ModelProto:
+    """`keep` names the tensors that are to stay computed."""
     limit = max([_FOLDED_ELEMENTS, *(math.prod(tensor.dims) for tensor in proto.graph.initializer)])
     model = ir.from_proto(proto)
     optimizer.inline(model)
-    _fold(model, limit)
+    _fold(model, limit, keep)
     for _ in range(_ROUNDS):
         ir.passes.common.ShapeInferencePass(check_type=False, strict_mode=False, data_prop=True)(model)
         if not _settle_sizes(model.graph):
             break
-        _fold(model, limit)
+        _fold(model, limit, keep)
     ir.passes.common.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
     return ir.to_proto(model)
 
 
-def _fold(model: ir.Model, limit: int) -> None:
+def _fold(model: ir.Model, limit: int, keep: set[str]) -> None:
+    def should_fold(node: ir.Node) -> bool | None:
+        """None leaves it to the limits on size."""
+        if node.outputs[0].name in keep:
+            return False
+        return True if node.op_type == "ConstantOfShape" else None
+
     optimizer.fold_constants(
         model,
         onnx_shape_inference=True,
         input_size_limit=limit,
         output_size_limit=limit,
-        should_fold=lambda node: node.op_type == "ConstantOfShape" or None,
+        should_fold=should_fold,
     )
     optimizer.remove_unused_nodes(model)
 

@@ -10,7 +10,6 @@ import torch
 from torch import nn
 
 from lrx.core.errors import LrxError
-from lrx.pytorch.allowlist import blame_stand_in
 
 Tensors = dict[str, torch.Tensor]
 
@@ -47,12 +46,8 @@ class Flat(nn.Module):
 
     def run(self, inputs: Tensors) -> Tensors:
         """PyTorch's outputs. The inputs are copied, because a forward may write into them."""
-        try:
-            with torch.no_grad():
-                return self.named(*(tensor.clone() for tensor in inputs.values()))
-        except Exception as error:
-            blame_stand_in(error)
-            raise
+        with torch.no_grad():
+            return self.named(*(tensor.clone() for tensor in inputs.values()))
 
 
 def _leaves(value: Any, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], torch.Tensor]]:

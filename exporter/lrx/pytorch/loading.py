@@ -18,6 +18,7 @@ from lrx.pytorch.containers import Container, damaged, identify
 from lrx.pytorch.modules import class_name, prepare, private_copy, unwrapped
 from lrx.pytorch.pickles import require_plain_names, unpickle
 from lrx.pytorch.source import Request, Source
+from lrx.pytorch.standins import Watch
 from lrx.pytorch.usercode import UserCode, import_user_code, importable, is_user_code
 from lrx.pytorch.weights import load_weights
 
@@ -71,6 +72,8 @@ def _from_file(path: Path, request: Request) -> Source:
             require_plain_names(path, found)
         unused = ("arch_args",) if code else ("arch", "arch_args")
         source = _ignoring(_whole(unwrapped(found)), request, *unused)
+        if not request.trust:
+            source = replace(source, stand_ins=Watch(source.module))
     else:
         source = _around(found, path, code, request)
     return replace(source, assumptions=remarks + source.assumptions)
@@ -92,8 +95,10 @@ def _around(state: State, path: Path, code: UserCode | None, request: Request) -
     if code:
         with importable(*code.folders):
             module = unwrapped(construct(code.builder, request.arch, request.arch_args))
-        load_weights(module, state, request.arch)
-        return Source(module, request.arch)
+        remarks = load_weights(module, state, request.arch)
+        if getattr(code.builder, "__module__", "").startswith("torchvision."):
+            zoo.require_transform_input(module, request.arch, request.arch_args)
+        return Source(module, request.arch, remarks)
     if request.arch.startswith("timm:"):
         return timm_models.build(request.arch.removeprefix("timm:"), state, request.arch_args)
     return zoo.build(request.arch, state, request.arch_args)

@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from lrx.core.errors import LrxError, first_line
+from lrx.pytorch.frozen import expose_frozen_batchnorms
 from lrx.pytorch.programs import refuse_training_trace
 
 
@@ -30,12 +31,31 @@ def private_copy(module: nn.Module) -> nn.Module:
     loose = (value for part in module.modules() for value in vars(part).values() if isinstance(value, torch.Tensor))
     try:
         memo: dict[int, Any] = {id(t): _on_cpu(t) for t in chain(module.parameters(), module.buffers(), loose)}
+        memo |= {alias: memo[id(first)] for alias, first in _aliases(module).items()}
         return copy.deepcopy(module, memo)
     except Exception as error:
         raise LrxError(
             f"{type(module).__name__}: could not be copied ({first_line(error)}). "
             "Save its state dict, and export that with `arch`."
         ) from error
+
+
+def _aliases(module: nn.Module) -> dict[int, nn.Parameter]:
+    """For the id of each parameter, the first one with the same memory: `a.weight.data = b.weight.data` ties too."""
+    first: dict[object, nn.Parameter] = {}
+    return {
+        id(p): first.setdefault((p.device, p.data_ptr(), p.dtype, p.shape, p.stride()), p)
+        for p in module.parameters()
+        if type(p) is nn.Parameter and p.layout is torch.strided and p.ndim > 1
+    }
+
+
+def _tie_aliases(module: nn.Module) -> None:
+    aliases = _aliases(module)
+    for part in module.modules():
+        for name, parameter in list(part.named_parameters(recurse=False)):
+            if aliases.get(id(parameter), parameter) is not parameter:
+                setattr(part, name, aliases[id(parameter)])
 
 
 def _on_cpu(tensor: torch.Tensor) -> torch.Tensor:
@@ -47,9 +67,11 @@ def prepare(module: nn.Module) -> tuple[str, ...]:
     """Change `module` in place, and say so if its precision changed."""
     _require_values(module)
     _prepare_parts(module)
+    _tie_aliases(module)
     precisions = {str(p.dtype).removeprefix("torch.") for p in module.parameters() if p.is_floating_point()}
     module.cpu().float()
     module.eval()
+    expose_frozen_batchnorms(module)
     others = " and ".join(sorted(precisions - {"float32"}))
     return (f"The weights were {others}; they are exported as float32.",) if others else ()
 

@@ -1,5 +1,6 @@
 """Reading what torch.save wrote: through torch's restricted unpickler, or through Python's with --trust."""
 
+import inspect
 import pickle
 import re
 import struct
@@ -15,9 +16,11 @@ from torch import nn
 from lrx.core.errors import LrxError, first_line
 from lrx.pytorch.allowlist import admit, is_module_class
 from lrx.pytorch.containers import Container
+from lrx.pytorch.standins import is_stand_in, needs_trust
 from lrx.pytorch.usercode import UserCode, importable
 
 _PLAIN_NAME = re.compile(r"[\w .:/+-]*")
+_UNPICKLING_METHODS = {"__setstate__", "__reduce__", "__reduce_ex__", "__new__"}
 
 
 def untrusted(path: Path, reason: str, alternative: str = "") -> LrxError:
@@ -46,6 +49,7 @@ def _load_restricted(path: Path, container: Container, code: UserCode | None) ->
     try:
         admitted = {name: admit(name) or _supplied_class(name, code) for name in _unknown_globals(path, container)}
         _refuse_unadmitted(path, [name for name, found in admitted.items() if found is None])
+        _refuse_own_unpickling(path, admitted)
         allowed: list[Any] = [(found, name) for name, found in admitted.items()]
         with torch.serialization.safe_globals(allowed), path.open("rb") as file:
             saved = torch.load(file, map_location="cpu", weights_only=True)
@@ -104,6 +108,16 @@ def _refuse_unadmitted(path: Path, names: list[str]) -> None:
     own = next((name.rpartition(".")[2] for name in names if re.fullmatch(r"__main__\.\w+", name)), "CLASS")
     alternative = f"For a model class of your own, add --arch FILE.py:{own}. "
     raise untrusted(path, f"loading it would import and call {listed}", alternative)
+
+
+def _refuse_own_unpickling(path: Path, admitted: dict[str, object]) -> None:
+    """A class that restores its own state would be handed stand-ins before anything can watch what it does."""
+    stand_in = next((name for name, found in admitted.items() if is_stand_in(found)), None)
+    bases = [base for found in admitted.values() if is_module_class(found) for base in inspect.getmro(found)]  # type: ignore[arg-type]
+    for base in bases:
+        library = base.__module__.partition(".")[0] in ("torch", "torchvision", "builtins", "typing")
+        if stand_in and not library and vars(base).keys() & _UNPICKLING_METHODS:
+            raise needs_trust(f"{path}: {base.__name__} restores its own state, which may hold {stand_in},")
 
 
 def _load_trusted(path: Path, code: UserCode | None) -> object:

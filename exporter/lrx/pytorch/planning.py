@@ -16,16 +16,17 @@ def plans_for(
     """Free sizes that nobody asked for are given up if the graph does not hold for them; requested ones never are."""
     if source.program is not None:
         return [_as_archived(source, model, example, free_axes, fixed_batch)]
-    fixed = fixed_sizes(model, example.inputs, fixed_batch)
+    fixed = fixed_sizes(model, example.inputs, example.batch_axes, fixed_batch)
     if free_axes is not None:
         return [_as_requested(model, fixed, free_axes)]
-    axes = [axis for axis in axes_of(example.inputs) if example.flexible and may_vary(axis, example.inputs)]
+    axes = axes_of(example.inputs, example.batch_axes)
+    axes = [axis for axis in axes if example.flexible and may_vary(axis, example.inputs)]
     freed = with_free(model, fixed, axes)
     return [freed, fixed] if freed.free else [fixed]
 
 
 def _as_requested(model: Flat, fixed: Plan, indices: Sequence[int]) -> Plan:
-    plan = with_free(model, fixed, [axis for axis in axes_of(fixed.traced) if axis.index in indices])
+    plan = with_free(model, fixed, [axis for axis in axes_of(fixed.traced, fixed.batch_axes) if axis.index in indices])
     if refused := sorted(set(indices) - {0} - {axis.index for axis in plan.free}):
         raise LrxError(
             f"--free-axes {refused[0]}: the model takes no other size along that axis of {fixed.trials[0]} "
@@ -40,11 +41,13 @@ def _as_archived(
     """A torch.export archive has settled which axes are free."""
     assert source.program is not None
     archived = input_sizes(source.program)
-    if free_axes is not None or len(archived) != len(example.inputs) or not all(archived):
+    if free_axes is not None or len(archived) != len(example.inputs) or not any(archived):
         raise LrxError(
             f"The archive has settled its inputs: {', '.join(str(list(shape)) for shape in archived)}. "
-            "lrx needs each with a batch axis, and cannot free others. Export the module or its state dict instead."
+            "lrx needs a batch axis, and cannot free others. Export the module or its state dict instead."
         )
     sizes = dict(zip(example.inputs, archived, strict=True))
-    free = [axis for axis in axes_of(example.inputs) if sizes[axis.inputs[0]][axis.index] is None]
-    return with_free(model, fixed_sizes(model, example.inputs, fixed_batch or archived[0][0]), free)
+    axes = axes_of(example.inputs, example.batch_axes)
+    free = [axis for axis in axes if sizes[axis.inputs[0]][axis.index] is None]
+    batch = fixed_batch or next(shape[0] for shape in archived if shape)
+    return with_free(model, fixed_sizes(model, example.inputs, example.batch_axes, batch), free)

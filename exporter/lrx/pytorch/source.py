@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, Self
 
 import torch
@@ -10,6 +11,7 @@ from torch import nn
 from lrx.core.errors import LrxError
 from lrx.core.preprocessing import Preprocessing
 from lrx.core.tasks import Task
+from lrx.pytorch.standins import Watch
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,15 @@ class Request:
 
 
 @dataclass(frozen=True)
+class Table:
+    """The training table of --standardize, and which scalings the user gave instead of taking the table's."""
+
+    path: Path
+    columns_given: bool
+    target_given: bool
+
+
+@dataclass(frozen=True)
 class Source:
     """A module, with whatever its origin says about it."""
 
@@ -33,6 +44,7 @@ class Source:
     example: Mapping[str, torch.Tensor] | None = None
     preprocessing: Preprocessing = field(default_factory=Preprocessing)
     program: torch.export.ExportedProgram | None = None
+    stand_ins: Watch = field(default_factory=Watch)
     task: Task | None = None
     fed_inputs: tuple[str, ...] = ()  # what its tokenizer or processor feeds, the main input first
     unsupported: str | None = None  # why `preprocessing` cannot hold what the model's library does to images

@@ -1,6 +1,7 @@
 """From an exporter's graph to one whose layers read their weights directly."""
 
 import math
+from collections import defaultdict
 from typing import Any
 
 import numpy as np
@@ -18,11 +19,11 @@ def tidy(exported: Exported) -> onnx.ModelProto:
     _lift_constants(proto.graph)
     name_layers(proto.graph, exported.owners)
     name_weights(proto.graph, exported.owners)
-    _rearrange_weights(proto.graph)
-    if _has_work_to_fold(proto.graph):
+    tied = _rearrange_weights(proto.graph)
+    if _has_work_to_fold(proto.graph, tied):
         from lrx.pytorch.folding import folded
 
-        proto = folded(proto)
+        proto = folded(proto, keep=tied)
     _drop_added_biases(proto.graph, {name for names in exported.owners.values() for name in names})
     _separate_statistics(proto.graph)
     _drop_unused_weights(proto.graph)
@@ -39,8 +40,13 @@ def _lift_constants(graph: onnx.GraphProto) -> None:
             del graph.node[index]
 
 
-def _rearrange_weights(graph: onnx.GraphProto) -> None:
-    """Store a transposed or split weight as such: once, however many layers use it."""
+def _rearrange_weights(graph: onnx.GraphProto) -> set[str]:
+    """Store a transposed or split weight as such: once, however many layers use it.
+
+    A weight that is also read as it stands, such as a tied embedding, keeps its Transpose. Returns their outputs.
+    """
+    uses = _uses(graph)
+    tied: set[str] = set()
     weights = {tensor.name: tensor for tensor in graph.initializer}
     outputs = {value.name for value in graph.output}
     done: dict[tuple[str, ...], list[str]] = {}
@@ -48,6 +54,9 @@ def _rearrange_weights(graph: onnx.GraphProto) -> None:
     for node in list(graph.node):
         read = [renamed.get(name, name) for name in node.input]
         if node.op_type not in ("Transpose", "Split") or not weights.keys() >= set(read) or outputs & {*node.output}:
+            continue
+        if node.op_type == "Transpose" and len(uses[node.input[0]] | uses[read[0]]) > 1:
+            tied.add(node.output[0])
             continue
         recipe = (node.op_type, *read, *map(str, node.attribute))
         if recipe not in done:
@@ -62,6 +71,18 @@ def _rearrange_weights(graph: onnx.GraphProto) -> None:
             del graph.node[index]
     redirect(graph, renamed)
     _drop_unused_weights(graph)
+    return tied
+
+
+def _uses(graph: onnx.GraphProto) -> dict[str, set[str]]:
+    """For each tensor, the layouts in which its values are read: a Transpose's attributes, or "" for as it stands."""
+    uses: dict[str, set[str]] = defaultdict(set)
+    for node in nodes(graph):
+        layout = f"Transpose {node.attribute}" if node.op_type == "Transpose" else ""
+        read = {"Shape": [], "Size": [], "CastLike": node.input[:1]}.get(node.op_type, node.input)
+        for name in read:
+            uses[name].add(layout)
+    return uses
 
 
 def _rearranged(node: onnx.NodeProto, arrays: list[Array]) -> list[Array]:
@@ -73,10 +94,11 @@ def _rearranged(node: onnx.NodeProto, arrays: list[Array]) -> list[Array]:
     return np.split(arrays[0], np.cumsum(sizes)[:-1], axis)
 
 
-def _has_work_to_fold(graph: onnx.GraphProto) -> bool:
+def _has_work_to_fold(graph: onnx.GraphProto, tied: set[str]) -> bool:
     """A plain convolutional network has none, and onnxscript takes longer to import than that takes to export."""
     constants = {"", *(tensor.name for tensor in graph.initializer)}
-    return any(node.op_type in ("Shape", "Identity", "CastLike") or constants >= {*node.input} for node in graph.node)
+    foldable = (node for node in graph.node if node.output[0] not in tied)
+    return any(node.op_type in ("Shape", "Identity", "CastLike") or constants >= {*node.input} for node in foldable)
 
 
 def _drop_added_biases(graph: onnx.GraphProto, trained: set[str]) -> None:

@@ -1,12 +1,15 @@
 """Which axes are free, and the batches on which the export must agree with PyTorch."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 
 from lrx.core.errors import LrxError, first_line
 from lrx.pytorch.forward import Flat, Tensors
+
+BatchAxes = Mapping[str, int | None]  # an input -> the axis that counts its rows, or None if all rows share it
 
 TRACED_BATCH = 2  # a size of 1 would be taken for a constant
 
@@ -37,22 +40,25 @@ class Plan:
     traced: Tensors
     trials: tuple[Trial, ...]
     fixed_batch: int | None
+    batch_axes: BatchAxes
     free: tuple[Axis, ...] = ()
 
     def axis_names(self, name: str) -> dict[int, str]:
-        batch = {} if self.fixed_batch else {0: "batch"}
+        batch_axis = self.batch_axes[name]
+        batch = {} if self.fixed_batch or batch_axis is None else {batch_axis: "batch"}
         return batch | {axis.index: axis.name for axis in self.free if name in axis.inputs}
 
 
-def fixed_sizes(model: Flat, inputs: Tensors, fixed_batch: int | None) -> Plan:
+def fixed_sizes(model: Flat, inputs: Tensors, batch_axes: BatchAxes, fixed_batch: int | None) -> Plan:
     """The plan in which at most the batch is free: tried at two batch sizes other than the traced one."""
-    traced = _resized(inputs, fixed_batch or TRACED_BATCH, {})
+    rows = partial(resized_batch, inputs, batch_axes)
+    traced = rows(fixed_batch or TRACED_BATCH)
     if fixed_batch:
-        return Plan(traced, (required_trial(model, _resized(inputs, fixed_batch, {}, first_row=1)),), fixed_batch)
-    three = required_trial(model, _resized(inputs, 3, {}))
+        return Plan(traced, (required_trial(model, rows(fixed_batch, first_row=1)),), fixed_batch, batch_axes)
+    three = required_trial(model, rows(3))
     # Some models cannot take one row, such as those that squeeze() and then name an axis.
-    other = _trial(model, _resized(inputs, 1, {}, first_row=1)) or required_trial(model, _resized(inputs, 4, {}))
-    return Plan(traced, (three, other), None)
+    other = optional_trial(model, rows(1, first_row=1)) or required_trial(model, rows(4))
+    return Plan(traced, (three, other), None, batch_axes)
 
 
 def with_free(model: Flat, plan: Plan, axes: Sequence[Axis]) -> Plan:
@@ -61,14 +67,14 @@ def with_free(model: Flat, plan: Plan, axes: Sequence[Axis]) -> Plan:
     found = {axis: _other_sizes(model, plan.traced, batch, axis) for axis in axes}
     free = tuple(axis for axis, trials in found.items() if trials)
     trials = tuple(trial for axis in free for trial in found[axis])
-    return Plan(plan.traced, plan.trials + trials, plan.fixed_batch, free)
+    return replace(plan, trials=plan.trials + trials, free=free)
 
 
-def axes_of(inputs: Tensors) -> list[Axis]:
-    """Every axis after the batch. Inputs of the same size along one are taken to vary together."""
+def axes_of(inputs: Tensors, batch_axes: BatchAxes) -> list[Axis]:
+    """Every axis after a leading batch. Inputs of the same size along one are taken to vary together."""
     groups: dict[tuple[int, int], list[str]] = {}
     for name, tensor in inputs.items():
-        for index in range(1, tensor.ndim):
+        for index in range(1, tensor.ndim) if batch_axes[name] == 0 else ():
             groups.setdefault((index, tensor.shape[index]), []).append(name)
     axes: list[Axis] = []
     for (index, size), names in groups.items():
@@ -104,7 +110,7 @@ def required_trial(model: Flat, inputs: Tensors) -> Trial:
     return Trial(inputs, outputs)
 
 
-def _trial(model: Flat, inputs: Tensors) -> Trial | None:
+def optional_trial(model: Flat, inputs: Tensors) -> Trial | None:
     try:
         return required_trial(model, inputs)
     except LrxError:
@@ -115,7 +121,7 @@ def _other_sizes(model: Flat, inputs: Tensors, batch: int, axis: Axis) -> list[T
     """A far size, and a near one that takes other branches where a forward pads or rounds."""
     trials = []
     for sizes in ((axis.size * 2, axis.size // 2), (axis.size + 3, axis.size - 1)):
-        tried = (_trial(model, _resized(inputs, batch, {axis: size})) for size in sizes if size > 1)
+        tried = (optional_trial(model, _resized_axis(inputs, axis, size)) for size in sizes if size > 1)
         # A view(-1, n) takes any size too, by inventing rows.
         kept = (trial for trial in tried if trial and next(iter(trial.outputs.values())).shape[:1] == (batch,))
         if trial := next(kept, None):
@@ -123,19 +129,29 @@ def _other_sizes(model: Flat, inputs: Tensors, batch: int, axis: Axis) -> list[T
     return trials
 
 
-def _resized(inputs: Tensors, batch: int, sizes: Mapping[Axis, int], first_row: int = 0) -> Tensors:
+def take_rows(inputs: Tensors, batch_axes: BatchAxes, rows: torch.Tensor) -> Tensors:
+    """These rows of each input, counting round and round."""
+    return {
+        name: tensor if (axis := batch_axes[name]) is None else tensor.index_select(axis, rows % tensor.shape[axis])
+        for name, tensor in inputs.items()
+    }
+
+
+def resized_batch(inputs: Tensors, batch_axes: BatchAxes, batch: int, first_row: int = 0) -> Tensors:
     """`inputs` cut or repeated to size. Repeated rows of floats are scaled, so that mixing rows up would show."""
-    resized = {}
-    for name, tensor in inputs.items():
-        rows = torch.arange(first_row, first_row + batch)
-        result = tensor[rows % len(tensor)]
-        if tensor.is_floating_point():
-            result[rows >= len(tensor)] *= torch.empty_like(result[rows >= len(tensor)]).uniform_(0.5, 1)
-        for axis, size in sizes.items():
-            if name in axis.inputs:
-                result = result.index_select(axis.index, torch.arange(size) % axis.size)
-        resized[name] = result
+    rows = torch.arange(first_row, first_row + batch)
+    resized = take_rows(inputs, batch_axes, rows)
+    for name, axis in batch_axes.items():
+        if axis is not None and inputs[name].is_floating_point():
+            by_row = resized[name].movedim(axis, 0)
+            repeated = rows >= inputs[name].shape[axis]
+            by_row[repeated] *= torch.empty_like(by_row[repeated]).uniform_(0.5, 1)
     return resized
+
+
+def _resized_axis(inputs: Tensors, axis: Axis, size: int) -> Tensors:
+    positions = torch.arange(size) % axis.size
+    return inputs | {name: inputs[name].index_select(axis.index, positions) for name in axis.inputs}
 
 
 def _label(tensor: torch.Tensor, index: int) -> str:

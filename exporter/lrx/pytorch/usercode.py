@@ -14,6 +14,8 @@ from typing import Any
 from lrx.core.errors import LrxError, first_line
 from lrx.core.files import existing_file
 
+_ARCH_PACKAGE = "lrx_arch"
+
 
 @dataclass(frozen=True)
 class UserCode:
@@ -66,13 +68,36 @@ def importable(*folders: Path) -> Iterator[None]:
         sys.path[:] = original
 
 
+@contextmanager
+def user_modules_forgotten(arch: str | None) -> Iterator[None]:
+    """Unload what the block imports from the user's folders, or the next export would get this model's `layers.py`."""
+    folders = {Path.cwd().resolve(), Path((arch or "").rpartition(":")[0]).parent.resolve()}
+    before = set(sys.modules)
+    try:
+        yield
+    finally:
+        added = {name: module for name, module in sys.modules.copy().items() if name not in before}
+        own = {name for name, module in added.items() if "." not in name and _lies_in(module, folders)}
+        for name in added:
+            if name.partition(".")[0] in (_ARCH_PACKAGE, *own):
+                del sys.modules[name]
+
+
+def _lies_in(module: ModuleType, folders: set[Path]) -> bool:
+    spec = getattr(module, "__spec__", None)
+    if spec is None:
+        return False
+    places = spec.submodule_search_locations or [spec.origin] * spec.has_location
+    return any(Path(place).parent.resolve() in folders for place in places)
+
+
 def _file(module: ModuleType) -> Path | None:
     return Path(file).resolve() if (file := getattr(module, "__file__", None)) else None
 
 
 def _run_file(path: Path) -> ModuleType:
     # Under a name of its own, so that a file called `types.py` or `model.py` displaces nothing.
-    spec = importlib.util.spec_from_file_location(f"lrx_arch.{path.stem}", path)
+    spec = importlib.util.spec_from_file_location(f"{_ARCH_PACKAGE}.{path.stem}", path)
     assert spec is not None and spec.loader is not None
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(module)

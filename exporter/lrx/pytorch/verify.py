@@ -1,6 +1,7 @@
 """Comparing the exported file with PyTorch, and PyTorch with the outputs that the user recorded."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
@@ -8,7 +9,7 @@ import torch
 from lrx.core.errors import LrxError
 from lrx.core.tensors import Array
 from lrx.graph.files import load
-from lrx.pytorch.examples import Example
+from lrx.pytorch.examples import Example, as_tensor
 from lrx.pytorch.exporters import Job
 from lrx.pytorch.forward import Flat
 from lrx.pytorch.trials import required_trial
@@ -54,11 +55,19 @@ def verify_recorded(model: Flat, example: Example, architecture: str) -> None:
             raise LrxError(
                 f"--example: '{key}' is neither an input of the model nor one of its outputs ({', '.join(actual)})."
             )
-        if fault := _fault(actual[aliases[key]].numpy(), recorded.numpy(), RECORDED_TOLERANCE):
+        computed = actual[aliases[key]]
+        expected = _rows_that_ran(recorded, computed.shape, example.rows_given)
+        if fault := _fault(computed.numpy(), expected.numpy(), RECORDED_TOLERANCE):
             raise LrxError(
                 f"{architecture} does not reproduce the example: its {aliases[key]} {fault} in '{key}'. Check --arch "
                 "and --arch-args (weights do not show strides or dilation), and that it was computed in eval mode."
             )
+
+
+def _rows_that_ran(recorded: Any, shape: torch.Size, rows_given: int) -> torch.Tensor:
+    """`recorded`, cut to `shape` along whichever axes count the example's rows."""
+    sizes = zip(recorded.shape, shape, strict=False)
+    return as_tensor(recorded[(*(slice(ran if given == rows_given else None) for given, ran in sizes), ...)])
 
 
 def _fault(actual: Array, expected: Array, tolerance: float) -> str | None:

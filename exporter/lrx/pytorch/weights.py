@@ -9,6 +9,9 @@ from torch import nn
 
 from lrx.core.errors import LrxError, first_line
 from lrx.pytorch.checkpoints import State
+from lrx.pytorch.reparametrized import split_weights
+from lrx.pytorch.standins import holds_stand_in, needs_trust
+from lrx.pytorch.surplus import unused_keys
 
 _WRAPPER = re.compile(r"(?<![^.])(module|_orig_mod)\.")
 _OLD_DENSENET = re.compile(r"(denselayer\d+\.(?:norm|conv))\.([12]\.)")
@@ -30,14 +33,15 @@ def align(state: State, names: Collection[str]) -> tuple[State, list[str]]:
     """The tensors of `state` under a module's own `names`, and the keys left over."""
     if state.keys() <= set(names):
         return state, []
-    stored = {plain_name(key): key for key in state}
+    split = split_weights(state)
+    stored = {plain_name(key): key for key in (*state, *split)}
     wanted = {plain_name(name): name for name in names}
     prefix = _best_prefix(stored, wanted)
     keys = {name: stored[prefix + plain] for plain, name in wanted.items() if prefix + plain in stored}
-    used = set(keys.values())
+    used = {part for key in keys.values() for part in (split[key].keys if key in split else (key,))}
     left = [key for key in state if key not in used and not key.endswith(_COUNTERS)]
     left = [key for key in left if not (prefix and _BESIDE_MODEL.match(plain_name(key)))]
-    return {name: state[key] for name, key in keys.items()}, left
+    return {name: split[key].joined(state) if key in split else state[key] for name, key in keys.items()}, left
 
 
 def _best_prefix(stored: Collection[str], wanted: Collection[str]) -> str:
@@ -49,11 +53,13 @@ def _best_prefix(stored: Collection[str], wanted: Collection[str]) -> str:
     return max(votes, key=lambda prefix: (votes[prefix], not _BESIDE_MODEL.match(prefix), -len(prefix)))
 
 
-def load_weights(module: nn.Module, state: State, architecture: str) -> None:
-    """Give `module` every one of its tensors from `state`, or raise Misfit."""
+def load_weights(module: nn.Module, state: State, architecture: str) -> tuple[str, ...]:
+    """Give `module` every one of its tensors from `state`, or raise Misfit. Remarks on what was left out."""
     own = module.state_dict(keep_vars=True)
     found, left = align(state, own)
-    left = [key for key in left if isinstance(state[key], torch.Tensor)]
+    extra = _tensors({key: state[key] for key in left})
+    unused = unused_keys(extra, _tensors(found), module)
+    left = [key for key in extra if key not in unused]
     tensors = _tensors(own)
     # safetensors stores a tied weight once.
     by_identity = {id(tensors[name]): tensor for name, tensor in found.items() if name in tensors}
@@ -63,6 +69,9 @@ def load_weights(module: nn.Module, state: State, architecture: str) -> None:
             f"The weights do not fit {architecture}: {'; '.join(faults)}. Check --arch and --arch-args"
             + (", or take one part of the file with --key PREFIX." if left else ".")
         )
+    for name, value in found.items():
+        if name.endswith("_extra_state") and holds_stand_in(value):
+            raise needs_trust(f"The model's {name} holds")
     own.update(found)  # the module's own dict, because it carries the version of each layer
     try:
         module.load_state_dict(own, assign=any(tensor.is_meta for tensor in tensors.values()))
@@ -72,6 +81,7 @@ def load_weights(module: nn.Module, state: State, architecture: str) -> None:
         # torch puts a heading above its list of faults.
         reason = "".join(str(error).split("\n\t")[1:2]).strip() or first_line(error)
         raise LrxError(f"The weights could not be loaded into {architecture} ({reason}).") from error
+    return (f"Left out {len(unused)} tensor(s) that no layer computes with ({_some(sorted(unused))}).",) * bool(unused)
 
 
 def _tensors(state: State) -> State:

@@ -13,8 +13,8 @@ from torch.overrides import TorchFunctionMode
 from lrx.core.errors import LrxError
 from lrx.pytorch.builders import construct, with_classes
 from lrx.pytorch.checkpoints import State
+from lrx.pytorch.reparametrized import split_weights
 from lrx.pytorch.source import Source
-from lrx.pytorch.vision import import_torchvision
 from lrx.pytorch.weights import Misfit, load_weights, plain_name
 
 # A key that a family has -> its members. Only these are built and compared; deeper networks come first.
@@ -50,7 +50,8 @@ _FAMILIES = {
 
 def build(name: str, state: State, arguments: Mapping[str, Any]) -> Source:
     """torchvision's `name`, holding `state`."""
-    models = import_torchvision().models
+    from torchvision import models
+
     if name not in (known := models.list_models()):
         close = "".join(f" Did you mean {match}?" for match in difflib.get_close_matches(name, known, n=1))
         raise LrxError(
@@ -64,8 +65,9 @@ def build(name: str, state: State, arguments: Mapping[str, Any]) -> Source:
             return construct(models.get_model_builder(name), name, options | sized)
 
     module = skeleton() if "num_classes" in options else with_classes(skeleton, state)
-    load_weights(module, state, name)
-    return Source(module, name, _hidden_options(name, options), _input_shape(name, module))
+    remarks = load_weights(module, state, name)
+    require_transform_input(module, name, options)
+    return Source(module, name, remarks, _input_shape(name, module))
 
 
 def recognise(state: State, arguments: Mapping[str, Any]) -> Source | None:
@@ -76,12 +78,24 @@ def recognise(state: State, arguments: Mapping[str, Any]) -> Source | None:
     return None
 
 
+def require_transform_input(module: nn.Module, name: str, arguments: Mapping[str, Any]) -> None:
+    """GoogLeNet and Inception rescale their input or do not. Both are common, and the weights are the same."""
+    if hasattr(module, "transform_input") and "transform_input" not in arguments:
+        raise LrxError(
+            f"{name}: its weights do not show whether it was built with transform_input, which changes every answer. "
+            """Add --arch-args '{"transform_input": true}' if training began from torchvision's pretrained """
+            "weights, or false if it began from scratch."
+        )
+
+
 def _shortlist(state: State) -> Iterator[str]:
-    names = ["." + plain_name(key) for key in state]
+    from torchvision import models
+
+    names = ["." + plain_name(key) for key in (*state, *split_weights(state))]
     for marker, patterns in _FAMILIES.items():
         if any(name.endswith("." + marker) for name in names):
             for pattern in patterns.split():
-                yield from import_torchvision().models.list_models(include=pattern)
+                yield from models.list_models(include=pattern)
 
 
 def _options(name: str, state: State) -> dict[str, Any]:
@@ -99,18 +113,11 @@ def _options(name: str, state: State) -> dict[str, Any]:
     return {}
 
 
-def _hidden_options(name: str, options: Mapping[str, Any]) -> tuple[str, ...]:
-    if name not in ("googlenet", "inception_v3") or "transform_input" in options:
-        return ()
-    return (
-        "Assumed transform_input=False. Weights that come from torchvision's pretrained ones need "
-        """--arch-args '{"transform_input": true}'.""",
-    )
-
-
 def _input_shape(name: str, module: nn.Module) -> tuple[int, ...] | None:
     """The crop that the architecture was published with."""
-    crop = next(iter(import_torchvision().models.get_model_weights(name))).transforms.keywords.get("crop_size")
+    from torchvision import models
+
+    crop = next(iter(models.get_model_weights(name))).transforms.keywords.get("crop_size")
     if isinstance(crop, tuple):
         return (3, 16, *crop)  # a video clip
     size = getattr(module, "image_size", crop)
