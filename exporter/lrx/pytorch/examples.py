@@ -37,7 +37,7 @@ class Example:
         return {name: self.found_axes.get(name, 0) for name in self.inputs}
 
 
-def choose_example(source: Source, arrays: Any, shape: Sequence[int] | None, fixed_batch: int | None) -> Example:
+def choose_example(source: Source, arrays: Any, shape: Sequence[int] | None, fixed_batch: int | None = None) -> Example:
     """`arrays` is an array, a row of them or a mapping, if the user gave any."""
     if arrays is not None:
         return _from_arrays(source.module, _named(arrays), fixed_batch)
