@@ -44,6 +44,7 @@ def test_standardization_matches_scikit_learn(tmp_path, monkeypatch):
         'y,note,b,a\n3.25,"x, z","2,000",1.5\n6,,5,-4\n',
         "a\tb\ty\n1.5\t2e3\t3.25\n-4\t5\t6",
         "# a b y\n  1.5   2000 3.25\n# pause\n-4 5 6\n",
+        "part a b y\nS1 1,5 2000 3,25\nS2 -4,0 5 6,0\n",
         "a b y\n1,5 2000 3,25\n-4,0 5 6,0\n",
         '"a" ,"b" ,"y" ,note\n1.5,2000,3.25,"two\nlines"\n"-4" ,5,6,\n',
         "Report,2024,5\na,b,y\n1.5,2000,3.25\n-4,5,6\n",

@@ -8,7 +8,7 @@ from lrx.data.decimals import looks_numeric
 from lrx.data.row_numbers import column_names
 from lrx.data.text import SEPARATORS, Record, folded, split
 
-_NAME_COLUMNS = ("name", "class name", "label name", "display name", "class", "label", "category")
+NAME_COLUMNS = ("name", "class name", "label name", "display name", "class", "label", "category")
 _INDEX_COLUMNS = ("index", "id", "idx", "class id", "class index", "label id", "label", "class")
 
 
@@ -21,7 +21,7 @@ def numbered_columns(lines: list[str], file: Path) -> list[tuple[int, str]]:
         columns = list(zip(*body, strict=True))
         numeric = [i for i, cells in enumerate(columns) if all(map(looks_numeric, cells))]
         texts = [i for i in range(len(columns)) if i not in numeric]
-        named = [i for name in _NAME_COLUMNS for i in texts if header and folded(header[i]) == name]
+        named = [i for name in NAME_COLUMNS for i in texts if header and folded(header[i]) == name]
         # Spaces also stand inside names, as in "0 Boeing 747", so only a header makes them separators.
         if not named and (separator == " " or len(columns) < 3 or not numeric or not texts):
             continue
@@ -39,15 +39,13 @@ def _table(rows: list[list[str]]) -> tuple[list[str], list[list[str]]]:
     width = len(rows[-1]) if rows else 0
     start = next((i for i, row in enumerate(rows) if len(row) == width), 0)
     body = rows[start:]
-    if any(len(row) != width for row in body) or start > min(4, len(body)):
-        return [], []
-    if len(body) < 2:
+    if any(len(row) != width for row in body) or start > min(4, len(body)) or len(body) < 2:
         return [], []
     numeric = [i for i in range(width) if all(looks_numeric(row[i]) for row in body[1:])]
-    if any(not looks_numeric(body[0][i]) for i in numeric) or folded(body[0][0]) in _NAME_COLUMNS:
+    if any(not looks_numeric(body[0][i]) for i in numeric) or folded(body[0][0]) in NAME_COLUMNS:
         return column_names(body[0], []), body[1:]
     above = column_names(rows[start - 1], [Record(0, row) for row in body]) if start else []
-    known = any(folded(name) in _NAME_COLUMNS for name in above)
+    known = any(folded(name) in NAME_COLUMNS for name in above)
     if len(above) == width and known:
         return above, body
     # A line above that starts with a number is an entry, whose name has fewer commas.

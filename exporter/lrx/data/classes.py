@@ -5,18 +5,19 @@ import json
 import re
 from collections import Counter
 from collections.abc import Sequence
+from itertools import groupby
 from pathlib import Path
 
 from lrx.core.errors import LrxError, first_line
 from lrx.core.files import PathLike
-from lrx.data.class_columns import numbered_columns
-from lrx.data.text import is_comment, lines
+from lrx.data.class_columns import NAME_COLUMNS, numbered_columns
+from lrx.data.text import folded, is_comment, lines
 
 _INDEX = r'"?(?P<index>\d+)(?:\.0)?"?'
 _INDEX_FIRST = re.compile(rf"{_INDEX}(?:\s*[:,;|)]\s*|\s+-\s+|\.?\s+)(?P<name>\S.*)")
 _INDEX_LAST = re.compile(rf"(?P<name>\S.*?)\s*[:,;|\t]\s*{_INDEX}")
 _TITLE_WORD = re.compile(r"\b(class(es)?|labels?|categor(y|ies)|names|list|export(ed)?)\b|:$", re.IGNORECASE)
-_COLUMN_NAMES = ("name", "class_name", "label_name", "x", '"x"', "0")  # R calls a lone column x, and pandas 0
+_FIRST_ENTRY = re.compile(r'"?[01]\b.*\w|.*\W0$')  # of a numbered list
 
 Numbered = list[tuple[int, str]]
 
@@ -40,10 +41,10 @@ def read_classes(path: PathLike) -> tuple[str, ...]:
 
 def _from_lines(text: str, file: Path) -> Sequence[str]:
     padded = [line.replace("\xa0", " ").strip(" ").rstrip(",;|\t ") for line in text.split("\n")]
-    padded = [row for row in padded if not is_comment(row)]
+    padded = [row for row in padded if not is_comment(row) and not row.startswith("```")]
     if pairs := numbered_columns(list(filter(None, padded)), file):
         return _in_order([pairs], file)
-    rows = [row.strip() for row in _below_title(padded, file) if row]
+    rows = _below_title([row.strip() for row in padded], file)
     readings = [pairs for pattern in (_INDEX_FIRST, _INDEX_LAST) if (pairs := _numbered(rows, pattern))]
     if len(readings) == 2 and all(map(_counts_from_zero, readings)) and sorted(readings[0]) != sorted(readings[1]):
         raise LrxError(f"{file}: either column may be the index. List only the names, in the order of the outputs.")
@@ -51,19 +52,25 @@ def _from_lines(text: str, file: Path) -> Sequence[str]:
 
 
 def _below_title(rows: list[str], file: Path) -> list[str]:
-    """`rows`, empty ones included, less a title and a header. Were one a name, the count would not be the model's."""
-    filled = [i for i, row in enumerate(rows) if row]
-    gaps = [place for place in range(1, len(filled)) if filled[place] > filled[place - 1] + 1]
-    if len(filled) < 3 or re.match(r'"?[01]\b.*\w|.*\W0$', rows[filled[0]]):  # the first entry of a numbered list
-        return rows
-    worded = [place for place, i in enumerate(filled) if _TITLE_WORD.search(rows[i])]
-    count = worded[-1] + 1 if worded and worded[0] == 0 and worded[-1] < min(3, len(filled) - 2) else 0
-    if len(gaps) == 1 and gaps[0] <= 3 and len(filled) - gaps[0] > max(2, gaps[0]) and (count or gaps[0] == 1):
-        count = max(count, gaps[0])
-    header, below = rows[filled[count]], rows[filled[count + 1]]
-    if file.suffix.lower() != ".txt" and header.lower() in _COLUMN_NAMES and len(below) > 1 and not below.isdecimal():
-        count += 1
-    return rows[filled[count] :]
+    """The filled `rows`, less a title and a header. Were one a name, the count would not be the model's."""
+    filled = list(filter(None, rows))
+    if len(filled) < 3 or _FIRST_ENTRY.match(filled[0]):
+        return filled
+    paragraphs = [len(list(run)) for is_filled, run in groupby(rows, bool) if is_filled]
+    worded = [bool(_TITLE_WORD.search(folded(row))) for row in filled]
+    if len(paragraphs) == 2 and paragraphs[1] > 2 and (paragraphs[0] == 1 or (worded[0] and paragraphs[0] < 4)):
+        filled = filled[paragraphs[0] :]
+    elif worded[0] and not any(worded[2:]) and (not worded[1] or _is_header(filled[1:], file)):
+        filled = filled[1:]  # where other lines have the word too, as in "second class", it marks no title
+    return filled[1:] if _is_header(filled, file) else filled
+
+
+def _is_header(rows: list[str], file: Path) -> bool:
+    """Whether the first row names the column. In a plain text file, 'name' or 'x' is as likely to be a class."""
+    first = folded(_unquoted(rows[0]))
+    if first in ("name", "x", "0"):  # R calls a lone column x, and pandas 0
+        return file.suffix.lower() != ".txt" and len(rows[1]) > 1 and not rows[1].isdecimal()
+    return first in NAME_COLUMNS
 
 
 def _numbered(rows: list[str], pattern: re.Pattern[str]) -> Numbered:

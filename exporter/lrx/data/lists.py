@@ -85,6 +85,8 @@ def _separator(path: Path, sample: list[str]) -> str | None:
     if any(counts.values()):
         return max(counts, key=counts.__getitem__)
     entries = [cells for line in sample if any(map(is_image, cells := split(line, " ")))]
+    if entries and all(re.match(r'"[^"]*"\s+"', line) for line in sample if _MENTION.search(line)):
+        return " "  # R's write.table quotes every name
     numbered = entries and all(cells[0].isdecimal() and is_image(cells[1]) for cells in entries)
     return " " if numbered and not (path.parent / " ".join(entries[0][:2])).exists() else None
 

@@ -94,8 +94,10 @@ def open_sheet(path: Path, expected: Iterable[str | None]) -> Sheet:
     if not data:
         raise LrxError(f"{path}: holds no rows of numbers but totals. Give a row for each input.")
     names = column_names(header, data) or [str(column + 1) for column in range(width)]
-    mark = decimal_mark(_body(path, separator, rows[start].line), path)
-    return Sheet(path, separator, rows[start].line, tuple(names), bool(header), "." if has_typed_cells(path) else mark)
+    # In a workbook, 1.234 is never a thousand. Only numbers that are stored as text can have decimal commas.
+    points = has_typed_cells(path) and any("." in cell and looks_numeric(cell) for row in data for cell in row.cells)
+    mark = "." if points else decimal_mark(_body(path, separator, rows[start].line), path)
+    return Sheet(path, separator, rows[start].line, tuple(names), bool(header), mark)
 
 
 def _separator(sample: list[str]) -> str:
@@ -113,7 +115,8 @@ def _separator(sample: list[str]) -> str:
 
 def _has_blanks_between_numbers(line: str) -> bool:
     words = line.split()
-    return len(words) > 1 and all(looks_numeric(word) and word.count(",") < 2 and word[-1] != "," for word in words)
+    numbers = [word for word in words if looks_numeric(word) and word.count(",") < 2 and word[-1] != ","]
+    return len(numbers) >= max(2, len(words) - 1) and line.count(",") == "".join(numbers).count(",")
 
 
 def _numeric_rows(rows: list[Record]) -> list[int]:
