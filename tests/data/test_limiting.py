@@ -53,3 +53,10 @@ def test_a_loader_over_sorted_data_is_refused(tmp_path):
     loader = DataLoader(source("data set", tmp_path, Y)[0], batch_size=4)
     with pytest.raises(LrxError, match="sorted by class"):
         opened(loader, (1,), limit=12)
+
+
+def test_a_long_shuffled_table_is_not_read_to_its_end(tmp_path):
+    rows = "".join(f"{row},{row % 3}\n" for row in range(1500))
+    (tmp_path / "t.csv").write_text(f"a,y\n{rows}1,2,3\n")
+    x, y = everything(opened(tmp_path / "t.csv", (1,), THREE_CLASSES, 4, normalize="none", target="y"))
+    assert (x.ravel().tolist(), y.tolist()) == ([0, 1, 2, 3], [0, 1, 2, 0])

@@ -206,11 +206,22 @@ def test_a_class_list_from_a_data_frame(tmp_path, name):
         ("tench, Tinca tinca", "goldfish, Carassius auratus", "shark, man-eater"),
         ("Boeing 707 320", "Boeing 727 200", "Boeing 737 300"),
         ("0", "1", "2"),
+        ("class 0", "class 1", "class 2"),
+        ("Class A", "Class B", "Class C"),
+        ("Boeing 707", "Airbus 320", "Fokker 100"),
     ],
 )
 def test_names_are_not_taken_for_titles_or_columns(tmp_path, names):
     (tmp_path / "c.txt").write_text("\n".join(names))
     assert read_classes(tmp_path / "c.txt") == names
+
+
+@pytest.mark.parametrize(
+    "text", ["cat 1\ndog 0", "cat 1 9\ndog 0 4", "1 cat 9\n0 dog 4", "id name n\n1 cat 9\n0 dog 4"]
+)
+def test_columns_of_a_class_list_between_spaces(tmp_path, text):
+    (tmp_path / "c.txt").write_text(text)
+    assert read_classes(tmp_path / "c.txt") == ("dog", "cat")
 
 
 @pytest.mark.parametrize("text", ["0,dog,2\n1,bird,0\n2,cat,1", "7,dog,412\n3,bird,97\n9,cat,230"])

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -38,20 +37,29 @@ def match_keys(keys: Collection[Any], request: Request) -> tuple[dict[str, Any],
 
 def npz_rows(path: Path, request: Request) -> Rows:
     keys, label = match_keys(npz_names(path), request)
-    labels = None
-    if label is not None and request.encoder:
-        labels = open_npz(path, label, request.limit if request.encoder.task is Task.SEGMENTATION else None)
-    elif label is not None and request.limit:
-        with suppress(LrxError):  # they only guide --limit
-            labels = open_npz(path, label)
-    whole = labels is not None and len(labels[0]) == labels[1]
-    needed = int(request.kept(labels[1], class_groupings(labels[0]))[-1]) + 1 if labels and whole else request.limit
+    labels, label_count = _npz_labels(path, label, request)
+    needed = request.limit
+    if labels is not None:
+        needed = int(request.kept(label_count, class_groupings(labels))[-1]) + 1
     opened = {key: open_npz(path, key, needed) for key in keys.values()}
     lengths = {key: length for key, (_, length) in opened.items()}
-    if labels and request.encoder:
-        lengths[label] = labels[1]
+    if labels is not None and request.encoder:
+        lengths[label] = label_count
     inputs = {name: opened[key][0] for name, key in keys.items()}
-    return array_rows(inputs, labels[0] if labels else None, common_length(lengths, request), request)
+    return array_rows(inputs, labels, common_length(lengths, request), request)
+
+
+def _npz_labels(path: Path, key: str | None, request: Request) -> tuple[StoredArray | None, int]:
+    """The labels and their count, if the job or --limit has a use for them. Masks are unpacked only up to the limit."""
+    if key is None or not (request.encoder or request.limit):
+        return None, 0
+    try:
+        labels, count = open_npz(path, key, request.limit)
+        return open_npz(path, key) if len(labels) < count and len(labels.shape) < 3 else (labels, count)
+    except LrxError:
+        if request.encoder:
+            raise
+        return None, 0
 
 
 def class_groupings(labels: Any) -> Iterator[Array]:

@@ -22,13 +22,18 @@ def numbered_columns(lines: list[str], file: Path) -> list[tuple[int, str]]:
         numeric = [i for i, cells in enumerate(columns) if all(map(looks_numeric, cells))]
         texts = [i for i in range(len(columns)) if i not in numeric]
         named = [i for name in NAME_COLUMNS for i in texts if header and folded(header[i]) == name]
-        # Spaces also stand inside names, as in "0 Boeing 747", so only a header makes them separators.
-        if not named and (separator == " " or len(columns) < 3 or not numeric or not texts):
+        distinct = [i for i in texts if len(set(columns[i])) == len(body)]
+        if separator == " " and not lines[-1].startswith('"'):  # spaces also stand inside "class 1" and "Boeing 747"
+            numbered = any(_counts(columns[i]) for i in numeric)
+            one_name = numbered and bool(named or len(texts) == 1) and (named or texts)[0] in distinct
+            is_table = one_name and (len(columns) > 2 or texts == [0])
+        else:
+            is_table = bool(named or (len(columns) > 2 and numeric and texts))
+        if not is_table:
             continue
         if not named and len(texts) > 1 and SYNSET.fullmatch(columns[texts[0]][0]):
             names = [f"{row[texts[0]]} {row[texts[1]]}" for row in body]
         else:
-            distinct = [i for i in texts if len(set(columns[i])) == len(body)]
             names = list(columns[(named or distinct or texts)[0]])
         return list(zip(_indices(header, columns, numeric, file), names, strict=True))
     return []
@@ -42,7 +47,8 @@ def _table(rows: list[list[str]]) -> tuple[list[str], list[list[str]]]:
     if any(len(row) != width for row in body) or start > min(4, len(body)) or len(body) < 2:
         return [], []
     numeric = [i for i in range(width) if all(looks_numeric(row[i]) for row in body[1:])]
-    if any(not looks_numeric(body[0][i]) for i in numeric) or folded(body[0][0]) in NAME_COLUMNS:
+    names_a_column = folded(body[0][0]) in NAME_COLUMNS and body[0][0] != body[1][0] and not numeric
+    if names_a_column or any(not looks_numeric(body[0][i]) for i in numeric):
         return column_names(body[0], []), body[1:]
     above = column_names(rows[start - 1], [Record(0, row) for row in body]) if start else []
     known = any(folded(name) in NAME_COLUMNS for name in above)
@@ -52,12 +58,18 @@ def _table(rows: list[list[str]]) -> tuple[list[str], list[list[str]]]:
     return ([], []) if any(row and looks_numeric(row[0]) for row in rows[:start]) else ([], body)
 
 
+def _counts(cells: tuple[str, ...]) -> bool:
+    """Whether the cells are the numbers from 0 or from 1, in any order."""
+    numbers = sorted(int(cell) if cell.isdecimal() else -1 for cell in (cell.removesuffix(".0") for cell in cells))
+    return numbers[0] in (0, 1) and numbers == list(range(numbers[0], numbers[0] + len(cells)))
+
+
 def _indices(header: list[str], columns: list[tuple[str, ...]], numeric: list[int], file: Path) -> list[int]:
     size = len(columns[0])
     cells = {i: [cell.removesuffix(".0") for cell in columns[i]] for i in numeric}
     whole = {i: list(map(int, texts)) for i, texts in cells.items() if all(map(str.isdecimal, texts))}
     named = [i for i in whole if header and folded(header[i]) in _INDEX_COLUMNS]
-    counting = [i for i in whole if sorted(whole[i]) in (list(range(size)), list(range(1, size + 1)))]
+    counting = [i for i in whole if _counts(columns[i])]
     # pandas and R number the rows in a column without a name, which gives way to the list's own numbers.
     own = [i for i in counting if not header or header[i]]
     candidates = [i for i in named if i in counting] or named or own or counting

@@ -29,6 +29,12 @@ def kept_rows(size: int, limit: int, groupings: Iterable[ArrayLike]) -> Array:
     return np.arange(limit)
 
 
+def is_mixed(labels: ArrayLike) -> bool:
+    """Whether the first labels of a long file show that it is not sorted by class."""
+    _, classes, counts = np.unique(labels, return_inverse=True, return_counts=True)
+    return len(counts) > 1 and not _is_grouped(classes, counts)
+
+
 def _is_grouped(classes: Array, counts: Array) -> bool:
     """Whether each class is in one run of rows, or the class changes under half as often as it would by chance."""
     changes = np.count_nonzero(np.diff(classes))

@@ -44,7 +44,7 @@ def _unchecked(labels: Any) -> Array | None:
 
 def _kept_items(dataset: Any, request: Request) -> Array:
     """The items that --limit keeps. torchvision's data sets and a TensorDataset show their labels without a read."""
-    tensors = getattr(dataset, "tensors", ())
+    tensors = list(getattr(dataset, "tensors", ()))
     shown = tensors[-1] if len(tensors) > len(request.intakes) else getattr(dataset, "targets", None)
     labels = _unchecked(shown) if request.limit else None
     known = labels is not None and len(labels) == len(dataset)

@@ -13,6 +13,7 @@ from lrx.core.progress import note
 from lrx.core.tensors import Array
 from lrx.data.batch import Batch, Rows, row_names
 from lrx.data.decimals import looks_numeric, plain
+from lrx.data.limiting import is_mixed
 from lrx.data.request import Request
 from lrx.data.row_numbers import numbers_rows
 from lrx.data.sheets import Sheet, open_sheet
@@ -21,6 +22,7 @@ from lrx.data.text import SAMPLE_LINES, listed
 from lrx.data.totals import UnmarkedTotals
 
 BLOCK_CELLS = 1 << 16
+_FEWEST_LABELS = 1000  # that --limit looks at, to see whether a table is sorted
 
 
 def standardization(path: PathLike, target: str | None) -> Preprocessing:
@@ -52,9 +54,8 @@ def table_rows(path: Path, request: Request) -> Rows:
     intake.from_table(sheet.numbers([next(sheet.rows())], features), ("0",))  # refuse before the long read
     lines, texts = ([], []) if label is None else _label_cells(sheet, label, request)
     kept = request.kept(len(texts), [texts]) if texts else None
-    needed = request.limit if kept is None else int(kept[-1]) + 1
-    whole = kept is not None and len(kept) == len(texts)
-    cells = spool(_numbers(sheet, features, None if whole else needed), (len(features),), np.dtype(np.float64))
+    needed = request.limit if kept is None or request.limit is None else max(request.limit, int(kept[-1]) + 1)
+    cells = spool(_numbers(sheet, features, needed), (len(features),), np.dtype(np.float64))
     chosen = np.arange(len(cells)) if kept is None else kept
     labels = None
     if request.encoder and texts:
@@ -123,12 +124,14 @@ def _numbers(sheet: Sheet, columns: list[int], limit: int | None = None) -> Iter
 
 
 def _label_cells(sheet: Sheet, column: int, request: Request) -> tuple[list[int], list[str]]:
-    """Every row's line and label, if the job or --limit has a use for them."""
+    """The rows' lines and labels, as far as the job or --limit has a use for them."""
     lines: list[int] = []
     texts: list[str] = []
     for row in sheet.rows() if request.encoder or request.limit else ():
         lines.append(row.line)
         texts.append(plain(row.cells[column], sheet.mark))
+        if request.limit and len(texts) == max(request.limit + 1, _FEWEST_LABELS) and is_mixed(texts):
+            return lines[: request.limit], texts[: request.limit]
     return lines, texts
 
 
