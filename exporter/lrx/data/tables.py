@@ -113,12 +113,15 @@ def _numbers(sheet: Sheet, columns: list[int], limit: int | None = None) -> Iter
     rows = islice(sheet.rows(left_out), limit)
     unmarked = UnmarkedTotals(len(columns))
     last_line = 0
+    count = 0
     while block := list(islice(rows, max(1, BLOCK_CELLS // len(sheet.names)))):
         values = sheet.numbers(block, columns)
         unmarked.add(values)
         last_line = block[-1].line
+        count += len(block)
         yield values
-    unmarked.refuse_if_found(sheet.path, last_line)
+    if count != limit:  # otherwise the last row read need not be the table's
+        unmarked.refuse_if_found(sheet.path, last_line)
     if left_out:
         note(f"{sheet.path}: passed over the totals on line {listed(left_out)}.")
 

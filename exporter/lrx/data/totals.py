@@ -69,7 +69,8 @@ class UnmarkedTotals:
     def refuse_if_found(self, path: Path, line: int) -> None:
         """Either every column adds up, or one does whose last value dwarfs the others (the rest may hold means)."""
         adds_up = np.isclose(self._last, self._sums, rtol=2e-3, atol=0)
-        everywhere = adds_up.all() and self._rows_above > 2 and (np.abs(self._last) > self._largest).any()
+        beyond_chance = self._rows_above > 2 and self._rows_above * len(adds_up) > 5  # 0, 1, 2, 3 adds up too
+        everywhere = adds_up.all() and beyond_chance and (np.abs(self._last) > self._largest).any()
         if everywhere or (adds_up & (np.abs(self._last) > 5 * self._largest)).any():
             raise LrxError(
                 f"{path}: line {line} holds the totals of the lines above it. "
