@@ -1,8 +1,10 @@
-"""Time and memory as the input grows: a model above 2 GB, and ten times the data. It needs 6 GB of temporary disk.
+"""Time and memory as the job grows tenfold.
 
+python samples/benchmarks/scaling.py [--only layers,draws,classes,pixels]
 python samples/benchmarks/scaling.py MODEL.onnx DATA.npz
 
-MODEL takes the images of DATA and has its preprocessing stored. The data is repeated to make ten times as much.
+The first form grows each of those four in turn, on synthetic models. The second runs ten times the data, and rewrites a
+model above 2 GB, which needs 6 GB of temporary disk. MODEL takes the images of DATA and has its preprocessing stored.
 """
 
 import argparse
@@ -31,6 +33,31 @@ data = np.load(sys.argv[1])
 for times in (1, 10):
     np.savez_compressed(f"{times}.npz", **{key: np.concatenate([data[key][:4096]] * times) for key in "xy"})
 """
+SAMPLE = "sample model.onnx --stats stats.npz --data data.npz -o out.npz"
+RECORD = "record model.onnx --data data.npz -o stats.npz"
+# For each kind of growth: the smaller size, and the commands, in which {} stands for the size.
+GROWTH = {
+    "layers": (8, ["rewrite model.onnx --params 0.5 --calib data.npz --force -o small.onnx"]),
+    "draws": (400, [f"{RECORD} --draws {{}}", f"{SAMPLE} --method fast --passes 16"]),
+    "classes": (2184, [f"{RECORD} --holdout data.npz", SAMPLE]),
+    "pixels": (4096, [f"{RECORD} --batch-size 2 --draws 32", f"{SAMPLE} --passes 8"]),
+}
+
+
+def growth(folder, kind):
+    size, commands = GROWTH[kind]
+    runs = []
+    for each in (size, 10 * size):
+        measured(Path(__file__).resolve().with_name("synthetic.py"), kind, each, cwd=folder)
+        lines = (f"{line.format(each)} --device cpu".split() for line in commands)
+        runs.append([measured("-m", "lrx", *words, cwd=folder) for words in lines])
+    for line, once, tenfold in zip(commands, *runs, strict=True):
+        print(
+            f"{line.split()[0]}, {size:,} {kind}: {once.seconds:.1f} s and {once.megabytes:.0f} MB; ten times as many: "
+            f"{tenfold.seconds:.1f} s ({tenfold.seconds / once.seconds:.1f}×) and "
+            f"{tenfold.megabytes:.0f} MB ({tenfold.megabytes / once.megabytes:.1f}×)",
+            flush=True,
+        )
 
 
 def digest(file):
@@ -67,13 +94,23 @@ def more_data(folder, model, data):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("model", type=Path)
-    parser.add_argument("data", type=Path)
+    parser.add_argument("model", type=Path, nargs="?")
+    parser.add_argument("data", type=Path, nargs="?")
+    parser.add_argument("--only", default=",".join(GROWTH), help="which kinds of growth to measure")
     parser.add_argument("--layers", default="*", help="which of the large model's layers, fc0 to fc539, to pair")
     arguments = parser.parse_args()
+    kinds = arguments.only.split(",")
+    if not GROWTH.keys() >= set(kinds):
+        parser.error(f"--only takes any of {', '.join(GROWTH)}")
+    if arguments.model and not arguments.data:
+        parser.error("MODEL needs DATA")
     with tempfile.TemporaryDirectory() as folder:
-        more_data(Path(folder), arguments.model.resolve(), arguments.data.resolve())
-        large_model(Path(folder), arguments.layers)
+        if arguments.model:
+            more_data(Path(folder), arguments.model.resolve(), arguments.data.resolve())
+            large_model(Path(folder), arguments.layers)
+        else:
+            for kind in kinds:
+                growth(Path(folder), kind)
 
 
 if __name__ == "__main__":

@@ -99,7 +99,7 @@ def test_odd_paths_work_and_print_as_typed(cli):
 
 
 def test_the_hinted_bundle_gives_what_was_sampled(cli):
-    options = "--method fast --passes 8 --seed 2 --reject-rate 0.1"
+    options = "--method fast --passes 8 --seed 2 --reject-rate 0.1 --holdout test.npz"
     printed = cli(f"sample --stats stats.npz --data test.npz {options}").stdout
     assert printed.splitlines()[-1] == f"Next: lrx bundle model.onnx --stats stats.npz {options}"
 

@@ -6,7 +6,8 @@ from sklearn import metrics
 
 import lrx
 from lrx.core.tasks import Task
-from lrx.evaluate.quality import class_quality, detection, fit_temperature, regression_quality
+from lrx.evaluate.fitting import best_temperature, temperature_losses
+from lrx.evaluate.quality import class_quality, detection, regression_quality
 from tests.graphs import normal, run, saved
 from tests.networks import under_draw
 
@@ -82,7 +83,8 @@ def test_fpr95_is_the_share_of_odd_inputs_below_the_ordinary_95th_percentile():
 def test_the_temperature_of_known_overconfidence_is_found():
     logits = normal(20_000, 4).astype(float)
     labels = (log_softmax(logits, axis=1) + np.random.default_rng(0).gumbel(size=logits.shape)).argmax(axis=1)
-    assert fit_temperature(2.5 * logits, labels, Task.CLASSIFICATION) == pytest.approx(2.5, rel=0.05)
+    losses = temperature_losses(2.5 * logits[:, None], labels, Task.CLASSIFICATION)
+    assert best_temperature(losses) == pytest.approx(2.5, rel=0.05)
 
 
 def test_bench_times_both_models_at_each_size(digits):

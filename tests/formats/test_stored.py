@@ -1,7 +1,7 @@
 """Files that a release wrote must keep opening. Add a folder for each new version; never write an old one again.
 
 v1 holds y = 2·(x − mean)/√(var + 1e-5) + 1 on three channels, followed by the sum of the channels and their difference.
-v2 holds statistics of the same model.
+v2 and v3 hold statistics of the same model.
 """
 
 from pathlib import Path
@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from scipy.special import softmax
+from scipy.stats import entropy
 
 import lrx
 from tests.graphs import normal, run
@@ -42,6 +43,46 @@ def test_regression_statistics(version):
     std = logits(stats["bn.mean"][:, None], stats["bn.var"][:, None]).std(axis=0)
     spread = 1 if version == "v1" else stats["spread"]
     np.testing.assert_allclose(result.arrays["std"], np.hypot(spread * std, stats["noise"]), atol=1e-5)
+
+
+@pytest.mark.parametrize("version", ["v1", "v2"])
+def test_an_older_threshold_is_used_only_where_it_holds(version):
+    path = V1.parent / version / "regression.stats.npz"
+    options = {"stats": path, "task": "regression", "reject_rate": 0.5}
+    stored = np.load(path)["holdout_quantiles_model_std"][:, 500]
+    assert lrx.sample(V1 / "model.onnx", X, passes=4, **options).threshold == pytest.approx(stored[2])
+    assert lrx.sample(V1 / "model.onnx", X, passes=2, method="independent", **options).threshold == stored[1]
+    for draws in ({"passes": 2}, {"passes": 4, "method": "fast"}, {"passes": 4, "method": "sbn"}):
+        with pytest.raises(lrx.LrxError, match=r"older format.*--holdout"):
+            lrx.sample(V1 / "model.onnx", X, **draws, **options)
+    x = normal(100, 3)
+    assert lrx.sample(V1 / "model.onnx", x, passes=2, holdout=x, **options).rejected == pytest.approx(50, abs=1)
+
+
+def test_version_3_statistics():
+    path = V1.parent / "v3" / "model.stats.npz"
+    stats = np.load(path)
+    row = stats["calibration_settings"].tolist().index(["shared", "4", "0"])
+    each = logits(stats["bn.mean"][:, None], stats["bn.var"][:, None]) / stats["calibration_temperature"][row]
+    result = lrx.sample(V1 / "model.onnx", X, stats=path, passes=4, reject_rate=0.5)
+    np.testing.assert_allclose(result.arrays["probs"], softmax(each, axis=2).mean(axis=0), atol=1e-5)
+    assert result.threshold == stats["calibration_entropy"][row, 20]
+    other = lrx.sample(V1 / "model.onnx", X, stats=path, passes=3, seed=1, reject_rate=0.5)
+    held = softmax(stats["holdout_outputs"][:, list(other.draws)] / other.temperature, axis=2).mean(axis=1)
+    assert other.threshold == pytest.approx(np.sort(entropy(held, axis=1))[20], rel=1e-4)
+    fast = lrx.sample(V1 / "model.onnx", X, stats=path, passes=4, method="fast")
+    np.testing.assert_allclose(fast.arrays["probs"], result.arrays["probs"], atol=0.02)
+
+
+def test_version_3_regression_statistics():
+    path = V1.parent / "v3" / "regression.stats.npz"
+    stats = np.load(path)
+    row = stats["calibration_settings"].tolist().index(["shared", "4", "0"])
+    std = logits(stats["bn.mean"][:, None], stats["bn.var"][:, None]).std(axis=0)
+    expected = np.hypot(stats["calibration_spread"][row] * std, stats["calibration_noise"][row])
+    np.testing.assert_allclose(
+        lrx.sample(V1 / "model.onnx", X, stats=path, passes=4).arrays["std"], expected, atol=1e-5
+    )
 
 
 def test_version_1_ranks():

@@ -79,3 +79,49 @@ def test_statistics_fit_the_mcbn_model_but_not_a_compressed_one(digits):
         lrx.sample(lrx.rewrite(digits.model, rank=8).output, digits.x, stats=digits.stats)
     with pytest.raises(lrx.LrxError, match="other BatchNorm layers"):
         lrx.sample(lrx.rewrite(digits.model, mcbn_layers=["bn1"]).output, digits.x, stats=digits.stats)
+
+
+@pytest.mark.parametrize(("inputs", "batch_size", "needed"), [(34, 32, 64), (20, 4, 32)])
+def test_too_few_inputs_for_the_batch_size_are_refused(inputs, batch_size, needed):
+    saved("model.onnx", ONE_NORM.format("N"), **norm_weights(3))
+    with pytest.raises(lrx.LrxError, match=f"{inputs} inputs are too few.*at least {needed}"):
+        lrx.record(data=normal(inputs, 3), batch_size=batch_size)
+
+
+@pytest.mark.parametrize("streamed", [False, True])
+def test_draws_from_two_batches_of_inputs_vary_as_those_from_a_large_set(streamed):
+    saved("model.onnx", ONE_NORM.format("N"), **norm_weights(3))
+    x = normal(64, 3)
+    stats = np.load(lrx.record(data=iter(np.split(x, 4)) if streamed else x, draws=1000).output)
+    np.testing.assert_allclose(stats["bn.mean"].std(axis=0), x.std(axis=0, ddof=1) / np.sqrt(32), rtol=0.1)
+
+
+@pytest.mark.parametrize("y", [normal(100, 3), (normal(100, 3) > 0).astype(int)], ids=["values", "several labels"])
+@pytest.mark.parametrize("streamed", [False, True])
+def test_labels_of_another_task_ask_for_it_and_the_answer_is_kept(y, streamed):
+    saved("model.onnx", ONE_NORM.format("N"), **norm_weights(3))
+    x = normal(100, 3)
+    with pytest.raises(lrx.LrxError, match="give --task"):
+        lrx.record(data=iter([(x, y)]) if streamed else (x, y))
+    stats = lrx.record(data=(x, y), task="multilabel").output
+    assert lrx.sample("model.onnx", x, stats=stats).task == lrx.bundle(stats=stats).task == "multilabel"
+
+
+def test_other_faults_in_the_labels_do_not_matter():
+    saved("model.onnx", ONE_NORM.format("N"), **norm_weights(3))
+    x = normal(100, 3)
+    plain = np.load(lrx.record(data=x, output="plain.npz").output)
+    labelled = np.load(lrx.record(data=(x, np.full(100, 99))).output)
+    np.testing.assert_array_equal(labelled["bn.mean"], plain["bn.mean"])
+
+
+def test_a_default_name_keeps_what_other_options_made():
+    saved("model.onnx", ONE_NORM.format("N"), **norm_weights(3))
+    np.save("x.npy", normal(100, 3))
+    for _ in range(2):
+        stats = lrx.record("model.onnx", "x.npy").output
+        lrx.bundle("model.onnx", stats=stats)
+    with pytest.raises(lrx.LrxError, match="already exists"):
+        lrx.record("model.onnx", "x.npy", draws=64)
+    with pytest.raises(lrx.LrxError, match="already exists"):
+        lrx.bundle("model.onnx", stats=stats, passes=4)

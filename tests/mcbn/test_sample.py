@@ -32,7 +32,8 @@ def each_plan(request, monkeypatch):
 
 def test_shared_sampling_is_pytorch_with_the_statistics_swapped_in(digits, each_plan):
     result = lrx.sample(digits.model, digits.test, "out.npz", stats=digits.stats, passes=8, keep_samples=True)
-    each = softmax([under_draw(digits.net, np.load(digits.stats), draw, digits.x) for draw in result.draws], axis=2)
+    logits = np.array([under_draw(digits.net, np.load(digits.stats), draw, digits.x) for draw in result.draws])
+    each = softmax(logits / result.temperature, axis=2)
     probs, written = each.mean(axis=0), np.load("out.npz")
     information = entropy(probs, axis=1) - entropy(each, axis=2).mean(axis=0)
     for name, expected in {
@@ -168,3 +169,29 @@ def test_the_listing_has_a_row_for_each_input_and_no_formula(digits):
     rows = list(csv.DictReader(Path("out.csv").read_text().splitlines()))
     assert [row["class"] for row in rows] == [f"'=SUM({best})" for best in result.arrays["probs"].argmax(axis=1)]
     np.testing.assert_allclose([float(row["entropy"]) for row in rows], result.arrays["entropy"], rtol=1e-6)
+
+
+@pytest.mark.parametrize("passes", [8, 200])
+def test_fast_keeps_the_spread_of_a_bank_with_more_directions_than_are_stored(passes):
+    """The model is linear in its means, and spreads their influence over 300 directions."""
+    text = "net (float[N, 300] x) => (float[N, 300] y) { [bn] y = BatchNormalization(x, g, b, m, v) }"
+    model = saved("model.onnx", text, **norm_weights(300))
+    stats = lrx.record(model, normal(4000, 300), draws=400, task="regression").output
+    assert np.load(stats)["influence_axes"].shape == (128, 400)
+    fast, whole = (
+        lrx.sample(model, normal(20, 300), stats=stats, **options).arrays["model_std"]
+        for options in ({"method": "fast", "passes": passes}, {"passes": 400})
+    )
+    assert np.square(fast).mean() == pytest.approx(np.square(whole).mean(), rel=0.1)
+
+
+def test_an_image_that_is_summarised_in_strips_gives_the_same(monkeypatch):
+    text = "net (float[N, 3, 7, 5] x) => (float[N, 3, 7, 5] y) { y = BatchNormalization(x, g, b, m, v) }"
+    model = saved("model.onnx", text, **norm_weights(3))
+    x = normal(64, 3, 7, 5)
+    stats = lrx.record(model, x, draws=4, batch_size=2, task="segmentation").output
+    whole = lrx.sample(model, x[:9], stats=stats, passes=4).arrays
+    monkeypatch.setattr(sampling, "_SUMMARY_NUMBERS", 150)
+    monkeypatch.setattr(sampling, "_CHUNK_BYTES", 5000)
+    for name, values in lrx.sample(model, iter(np.split(x[:9], 3)), stats=stats, passes=4).arrays.items():
+        np.testing.assert_allclose(values, whole[name], atol=1e-6)

@@ -89,13 +89,13 @@ def test_regression_is_in_target_units_and_its_intervals_cover():
     assert recorded.noise[0] == pytest.approx(3, rel=0.05)
     for quality in result.quality:
         assert quality.coverage == pytest.approx({50: 50, 90: 90, 95: 95}, abs=3)
-    assert "std" not in lrx.sample(model, x[:4], stats=lrx.record(model, x, draws=32).output).arrays
+    assert "std" not in lrx.sample(model, x[:4], stats=lrx.record(model, x, "bare.npz", draws=32).output).arrays
 
 
 def test_intervals_cover_when_the_draws_vary_more_than_the_model_errs():
     x = normal(4000, 6)
     model = lrx.export(settled(head(1), x), task="regression").output
-    plain = lrx.sample(model, x, stats=lrx.record(model, x, batch_size=8, draws=32).output).arrays
+    plain = lrx.sample(model, x, stats=lrx.record(model, x, "bare.npz", batch_size=8, draws=32).output).arrays
     y = plain["mean"] + 0.3 * plain["model_std"] * normal(4000, 1, seed=1)
     recorded = lrx.record(model, x, batch_size=8, draws=32, holdout=(x[:2000], y[:2000]))
     result = lrx.sample(model, (x[2000:], y[2000:]), stats=recorded.output)
@@ -106,7 +106,7 @@ def test_intervals_cover_when_the_draws_vary_more_than_the_model_errs():
 @pytest.mark.parametrize("method", ["shared", "sbn", "fast"])
 def test_a_bundle_of_a_low_rank_model_matches_sample_at_any_batch_size(digits, method):
     small = lrx.rewrite(digits.model, rank=24, layers=["conv3", "fc1"], calib=digits.train).output
-    stats = lrx.record(small, digits.train, draws=16, holdout=digits.holdout, limit=200).output
+    stats = lrx.record(small, digits.train, draws=16, holdout=digits.holdout, limit=200, seed=3).output
     options = {"stats": stats, "passes": 8, "method": method, "seed": 3, "reject_rate": 0.2}
     result, expected = lrx.bundle(small, **options), lrx.sample(small, digits.x[:40], **options).arrays
     onnx.checker.check_model(result.output, full_check=True)

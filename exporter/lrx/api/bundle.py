@@ -3,26 +3,29 @@
 import json
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Unpack
 
 import numpy as np
 
-from lrx.api.opening import Reading, open_model, require_range, write_model
+from lrx.api.opening import Reading, require_range, write_model
+from lrx.api.uncertainty import open_source, plan_sampling
 from lrx.core.errors import LrxError
 from lrx.core.files import PathLike
 from lrx.core.progress import stage
+from lrx.core.provenance import origin_of, require_same_origin
 from lrx.core.tasks import Task
 from lrx.evaluate.shapes import example_feeds
+from lrx.evaluate.subject import best_batch_size
 from lrx.graph.model import Model
 from lrx.graph.parts import extract
-from lrx.mcbn.draws import Method, Schedule, schedule
+from lrx.mcbn.draws import DEFAULT_PASSES, Method, Schedule
 from lrx.mcbn.engine import Engine
-from lrx.mcbn.holdout import summary_for
 from lrx.mcbn.layout import freed, layout_of
 from lrx.mcbn.sampling import Summariser
-from lrx.mcbn.statistics import read_statistics
+from lrx.mcbn.summaries import rejection, summary_for
 from lrx.passes.bundle import METADATA_KEY, bundled
 from lrx.passes.summary import Summary
-from lrx.runtime.devices import CPU
+from lrx.runtime.devices import CPU, choose_device
 from lrx.runtime.session import Session
 
 
@@ -35,6 +38,7 @@ class BundleResult:
     passes: int
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
+    temperature: float | None
     threshold: float | None
     bytes: int
 
@@ -44,25 +48,38 @@ def bundle(
     output: PathLike | None = None,
     *,
     stats: PathLike,
-    passes: int = 32,
+    passes: int = DEFAULT_PASSES,
     method: str = "shared",
     reject_rate: float | None = None,
     reject_by: str | None = None,
-    task: str | None = None,
+    holdout: object = None,
     seed: int = 0,
+    device: str = "auto",
+    **reading: Unpack[Reading],
 ) -> BundleResult:
-    """Write a model that gives what `sample` gives with the same options, and needs nothing of lrx."""
+    """Write a model that gives what `sample` gives with the same options, and needs nothing of lrx.
+
+    On `holdout`, which runs on `device`, the temperature, noise and threshold are fitted for these very passes.
+    """
     require_range("--seed", seed, 0)
     if Method.named(method) is Method.INDEPENDENT:
         raise LrxError(
             "--method independent: a bundle's draws are fixed, so that an answer never depends on how a server "
             "batches requests. Use shared, sbn or fast."
         )
-    opened = open_model(model, Reading(task=task))
-    path = opened.output(output or f"{opened.path.stem}.bundle.onnx", stats)
-    statistics, subject = read_statistics(stats, opened.model, opened.exposed), opened.subject()
-    plan = schedule(statistics, Method.named(method), passes, seed)
-    summary = summary_for(subject, plan, statistics.holdout, reject_rate, reject_by)
+    opened = open_source(model, reading)
+    path = opened.output(output or f"{opened.path.stem}.bundle.onnx", stats, holdout)
+    options = {"method": method, "passes": passes, "seed": seed, "reject_rate": reject_rate, "reject_by": reject_by}
+    origin = origin_of("bundle", path, model=opened.path, stats=stats, holdout=holdout, **options, **reading)
+    if not output:
+        require_same_origin(path, origin)
+    sampling = plan_sampling(opened, stats, method, passes, seed)
+    subject = sampling.subject
+    plan = sampling.plan
+    reject = rejection(subject.require_task(), reject_rate, reject_by)
+    target = CPU if holdout is None else choose_device(device)
+    held = sampling.fitted(holdout, target, best_batch_size(opened.model, target))
+    summary = summary_for(subject, plan, held, reject)
     with stage("Bundling"):
         source = freed(extract(subject.model, [subject.model.outputs[0].name]))
         if source is None:
@@ -72,19 +89,28 @@ def bundle(
         settings = {"version": 1, "method": plan.method, "passes": passes, "seed": seed, "task": summary.task}
         result = result.with_metadata({METADATA_KEY: json.dumps(settings)})
         _verify(result, source, plan, summary)
-        write_model(result, path, opened.model)
-    inputs, outputs = tuple(map(str, result.inputs)), tuple(spec.name for spec in result.outputs)
-    threshold = summary.reject[1] if summary.reject else None
-    return BundleResult(opened.path, path, summary.task, plan.method, passes, inputs, outputs, threshold, result.nbytes)
+        write_model(result, path, opened.model, origin)
+    return BundleResult(
+        model=opened.path,
+        output=path,
+        task=summary.task,
+        method=plan.method,
+        passes=passes,
+        inputs=tuple(map(str, result.inputs)),
+        outputs=tuple(spec.name for spec in result.outputs),
+        temperature=None if summary.temperature is None else float(summary.temperature),
+        threshold=summary.reject[1] if summary.reject else None,
+        bytes=result.nbytes,
+    )
 
 
 def _verify(result: Model, source: Model, plan: Schedule, summary: Summary) -> None:
-    """Stacking draws is sound only if the model treats its rows apart, which only a run can show."""
+    """The bundle stacks its draws along the batch axis, and must still give what they give one by one."""
     feeds, engine = example_feeds(source, 2), Engine(source, plan.bank, CPU, 2)
     expected = Summariser(summary)(engine.run(engine.start(feeds), plan.table(0, 2)))
     name = "mean" if summary.task is Task.REGRESSION else "probs"
     found, tolerance = Session(result).run(feeds)[name], 2e-2 * float(np.abs(expected[name]).max())
     if not np.allclose(found, expected[name], rtol=0, atol=tolerance, equal_nan=True):
         raise LrxError(
-            "The model mixes the rows of a batch, so its draws cannot be stacked in a bundle. Use `lrx sample`."
+            "The model mixes the rows of a batch once its draws are stacked, so it cannot be bundled. Use `lrx sample`."
         )

@@ -1,30 +1,36 @@
 """`lrx record`: a bank of BatchNorm statistics from random batches of the training data."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Unpack
 
 import numpy as np
 
-from lrx.api.opening import Opened, Reading, open_model, require_range
+from lrx.api.opening import Opened, Reading, require_range
+from lrx.api.uncertainty import open_source
 from lrx.core.errors import LrxError
 from lrx.core.files import PathLike
 from lrx.core.progress import track
+from lrx.core.provenance import origin_of, require_same_origin
 from lrx.core.tensors import Array
+from lrx.data.labels import NotClassLabels
 from lrx.evaluate.subject import best_batch_size
 from lrx.graph.model import Model
-from lrx.mcbn import holdout as held_out
+from lrx.mcbn.calibration import Calibration
 from lrx.mcbn.design import PROBES, influence
-from lrx.mcbn.draws import MOST_PASSES, Method, schedule
+from lrx.mcbn.draws import MOST_PASSES
+from lrx.mcbn.holdout import fit_holdout, usual_schedules
+from lrx.mcbn.independence import require_independent_rows
 from lrx.mcbn.layout import freed
-from lrx.mcbn.recording import centred, record_bank, require_variety
-from lrx.mcbn.sampling import Sampler
+from lrx.mcbn.recording import centred, record_bank, require_enough, require_variety, widened
 from lrx.mcbn.statistics import Statistics, write_statistics
 from lrx.passes.norm_inputs import select_norms
 from lrx.runtime.devices import choose_device
+
+_CHECKED_LABELS = {True: 64, False: 1024}  # by whether the inputs are images, which are slow to read
 
 
 @dataclass(frozen=True)
@@ -37,7 +43,7 @@ class RecordResult:
     batch_size: int
     centred: bool
     holdout: bool
-    temperature: float | None
+    temperature: float | None  # this and the next two are those of the default method and passes
     noise: tuple[float, ...] | None
     spread: tuple[float, ...] | None
     device: str
@@ -70,27 +76,46 @@ def record(
         raise LrxError("record needs --data DATA: inputs like those that the model was trained on.")
     if draws < 2 and not raw:
         raise LrxError("--draws 1: one centred draw is just the running statistics. Record more, or add --raw.")
-    opened = open_model(model, reading)
+    opened = open_source(model, reading)
     path = opened.output(output or f"{opened.path.stem}.stats.npz", data, holdout)
+    options = {"batch_size": batch_size, "draws": draws, "raw": raw, "augment": augment, "mcbn_layers": mcbn_layers}
+    origin = origin_of("record", path, model=opened.path, data=data, holdout=holdout, seed=seed, **options, **reading)
+    if not output:
+        require_same_origin(path, origin)
     if opened.exposed and mcbn_layers:
         raise LrxError(f"--mcbn-layers: {opened.path} has its layers chosen already. Leave it out.")
     norms = opened.exposed or select_norms(opened.model, mcbn_layers)
-    subject, dataset, target = opened.subject(), opened.data(data), choose_device(device)
+    subject = opened.subject()
+    if subject.assumed:
+        data = _with_checked_labels(opened, data)
+    dataset = opened.data(data)
+    target = choose_device(device)
     held = None if holdout is None else subject.require_task() and opened.data(holdout, subject)
 
     batches = dataset.random_batches(draws, batch_size, np.random.default_rng(seed), augment)
     first = next(batches)
-    bank, counts = record_bank(
+    probes = first[:PROBES].inputs
+    require_independent_rows(opened.model, opened.path, probes)
+    recorded = record_bank(
         _taking(opened, batch_size), norms, track(chain([first], batches), "Recording", draws), target
     )
-    require_variety(bank)
-    bank, size = bank if raw else centred(bank, counts), best_batch_size(opened.model, target)
-    gram = influence(subject.model, math.prod(subject.shape), bank, first[:PROBES].inputs, target, size)
-    statistics, fitted = Statistics(bank, gram, batch_size, not raw), None
+    inputs = min(dataset.size or recorded.inputs, draws * batch_size)
+    require_variety(recorded.bank)
+    require_enough(dataset.title, inputs, batch_size, draws, raw=raw)
+    bank = recorded.bank if raw else centred(widened(recorded.bank, inputs, batch_size), recorded.counts)
+
+    size = best_batch_size(opened.model, target)
+    directions = influence(subject.model, math.prod(subject.shape), bank, probes, target, size)
+    statistics = Statistics(bank, directions, batch_size, not raw, subject.task if reading.get("task") else None)
+    fitted = Calibration()
     if held:
-        plan = schedule(statistics, Method.INDEPENDENT, min(held_out.PASSES, draws), seed)
-        fitted = held_out.fit_holdout(Sampler(subject, plan, target, size), held)
-    write_statistics(replace(statistics, holdout=fitted), opened.model, path)
+        # A weight is used about as often as a typical norm's channel has positions.
+        macs = opened.model.weight_count * float(np.median(list(recorded.counts.values()))) / batch_size
+        plans = usual_schedules(statistics, subject, held, macs, seed)
+        results = fit_holdout(subject, bank, plans, held, target, size)
+        statistics = replace(statistics, holdout=results)
+        fitted = results.calibrations[plans[0].settings]
+    write_statistics(statistics, opened.model, path, origin)
     return RecordResult(
         model=opened.path,
         output=path,
@@ -99,12 +124,30 @@ def record(
         draws=draws,
         batch_size=batch_size,
         centred=not raw,
-        holdout=fitted is not None,
-        temperature=float(fitted.temperature) if fitted and fitted.temperature is not None else None,
-        noise=_numbers(fitted.noise if fitted else None),
-        spread=_numbers(fitted.spread if fitted else None),
+        holdout=held is not None,
+        temperature=None if fitted.temperature is None else float(fitted.temperature),
+        noise=_numbers(fitted.noise),
+        spread=_numbers(fitted.spread),
         device=str(target),
     )
+
+
+def _with_checked_labels(opened: Opened, data: object) -> object:
+    """`data`, unless its first labels show that the model is not the classifier that it was taken for."""
+    start = data
+    if isinstance(data, Iterator):  # it can be read only once
+        taken = list(islice(data, 1))
+        start = iter(taken)
+        data = chain(taken, data)
+    try:
+        labelled = opened.data(start, opened.subject())
+        if labelled.labelled:
+            next(labelled.batches(_CHECKED_LABELS[labelled.images]))
+    except NotClassLabels as error:
+        raise LrxError(f"The model looks like a classifier, but its data does not, so give --task. {error}") from error
+    except LrxError:
+        pass  # Recording needs no labels, and it reports a fault in the inputs when it reads them.
+    return data
 
 
 def _numbers(values: Array | None) -> tuple[float, ...] | None:

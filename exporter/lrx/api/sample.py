@@ -7,9 +7,10 @@ from typing import Unpack
 
 import numpy as np
 
-from lrx.api.opening import Reading, open_model, require_range
+from lrx.api.opening import Reading, require_range
+from lrx.api.uncertainty import open_source, plan_sampling
 from lrx.core.errors import LrxError
-from lrx.core.files import PathLike
+from lrx.core.files import PathLike, all_or_none
 from lrx.core.progress import note
 from lrx.core.results import bulky
 from lrx.core.tasks import Task
@@ -17,11 +18,12 @@ from lrx.core.tensors import Array, Feeds
 from lrx.evaluate.quality import Detection, Quality
 from lrx.evaluate.subject import best_batch_size
 from lrx.mcbn.assess import Example, Passes, collect, detections, qualities
-from lrx.mcbn.draws import Method, schedule
-from lrx.mcbn.holdout import summary_for, uncertainties
+from lrx.mcbn.calibration import uncertainties
+from lrx.mcbn.draws import DEFAULT_PASSES
 from lrx.mcbn.listing import write_listing
 from lrx.mcbn.sampling import Sampler
-from lrx.mcbn.statistics import read_statistics, write_arrays
+from lrx.mcbn.statistics import write_arrays
+from lrx.mcbn.summaries import rejection, summary_for
 from lrx.runtime.devices import choose_device
 
 
@@ -29,6 +31,7 @@ from lrx.runtime.devices import choose_device
 class SampleResult:
     model: Path
     stats: Path
+    holdout: Path | None
     output: Path | None
     csv: Path | None
     task: str
@@ -38,6 +41,7 @@ class SampleResult:
     inputs: int
     device: str
     draws: tuple[int, ...] | None  # the recorded draws that `shared` used, in order
+    temperature: float | None  # that divided each pass's logits
     uncertainty: dict[str, float]  # the mean of each kind
     top1: float | None  # these four repeat MCBN's row of `quality`
     top5: float | None
@@ -64,10 +68,11 @@ def sample(
     output: PathLike | None = None,
     *,
     stats: PathLike,
-    passes: int = 32,
+    passes: int = DEFAULT_PASSES,
     method: str = "shared",
     keep_samples: bool = False,
     ood: object = None,
+    holdout: object = None,
     reject_rate: float | None = None,
     reject_by: str | None = None,
     csv: PathLike | None = None,
@@ -80,39 +85,48 @@ def sample(
     """Run every input of `data` under `passes` draws from `stats`, and reduce them.
 
     The arrays go to `output` and one row for each input to `csv`, if those are given. With labels, the result is scored
-    beside the unsampled model. `ood` is data that the model should be unsure of. `pictures` keeps small copies of the
-    most and least certain inputs.
+    beside the unsampled model. `ood` is data that the model should be unsure of. On `holdout`, the temperature,
+    noise and threshold are fitted for these very passes, in place of what `record` fitted. `pictures` keeps small
+    copies of the most and least certain inputs.
     """
     require_range("--seed", seed, 0)
     if data is None:
         raise LrxError("sample needs --data DATA: the inputs to predict.")
     if output is not None and csv is None and Path(output).suffix.lower() == ".csv":
         output, csv = None, output
-    opened = open_model(model, reading)
-    path, listing = (opened.output(each, stats, data, ood) if each else None for each in (output, csv))
+    opened = open_source(model, reading)
+    path, listing = (opened.output(each, stats, data, ood, holdout) if each else None for each in (output, csv))
     if path and listing and path.resolve() == listing.resolve():
         raise LrxError(f"{path}: is named for both -o and --csv. Give two names.")
-    statistics, subject = read_statistics(stats, opened.model, opened.exposed), opened.subject()
-    plan = schedule(statistics, Method.named(method), passes, seed)
-    summary = summary_for(subject, plan, statistics.holdout, reject_rate, reject_by)
-    task, dataset, odd_data = summary.task, opened.data(data, subject), None if ood is None else opened.data(ood)
-    if task is Task.REGRESSION and summary.noise is None:
-        note("There is no `std`: its observation noise is fitted by `lrx record --holdout DATA`, on data with targets.")
+    sampling = plan_sampling(opened, stats, method, passes, seed)
+    subject = sampling.subject
+    plan = sampling.plan
+    task = subject.require_task()
+    reject = rejection(task, reject_rate, reject_by)
+    dataset = opened.data(data, subject)
+    odd_data = None if ood is None else opened.data(ood)
     target = choose_device(device)
+    size = best_batch_size(opened.model, target, batch_size)
+    held = sampling.fitted(holdout, target, size)
+    summary = summary_for(subject, plan, held, reject)
+    if task is Task.REGRESSION and summary.noise is None:
+        note("There is no `std`: its observation noise is fitted on --holdout DATA, which needs targets.")
 
-    sampler = Sampler(subject, plan, target, best_batch_size(opened.model, target, batch_size))
+    sampler = Sampler(subject, plan, target, size)
     gather = partial(collect, sampler, summary, plain=dataset.labelled or odd_data is not None)
     run = gather(dataset, "Sampling", keep_samples=keep_samples, pictures=pictures)
     odd = odd_data and gather(odd_data, "Sampling the odd inputs", keep_samples=False, pictures=False)
-    if path:
-        write_arrays(run.arrays, path)
-    if listing:
-        write_listing(run, task, opened.preprocessing.classes, listing)
-    quality = qualities(run, task, statistics.holdout)
+    quality = qualities(run, task, held)
+    with all_or_none():
+        if path:
+            write_arrays(run.arrays, path)
+        if listing:
+            write_listing(run, task, opened.preprocessing.classes, listing)
     ours = quality[0] if quality else Quality("")
     return SampleResult(
         model=opened.path,
         stats=Path(stats),
+        holdout=Path(holdout) if isinstance(holdout, str | Path) else None,
         output=path,
         csv=listing,
         task=task,
@@ -122,6 +136,7 @@ def sample(
         inputs=len(run.names),
         device=str(target),
         draws=None if plan.recorded is None else tuple(plan.recorded.tolist()),
+        temperature=None if summary.temperature is None else float(summary.temperature),
         uncertainty={name: float(run.arrays[name].mean(dtype=np.float64)) for name in uncertainties(task)},
         top1=ours.top1,
         top5=ours.top5,

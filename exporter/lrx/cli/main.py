@@ -197,7 +197,7 @@ def record(
     draws: Annotated[int, option("How many batches to record.", "N")] = 128,
     raw: Annotated[bool, flag("--raw", "Do not centre the draws on the running statistics.")] = False,
     augment: Annotated[str | None, option("Augment images as training did.", "crop,flip")] = None,
-    holdout: Annotated[Path | None, option("Unseen data, to fit thresholds, temperature and noise on.", "DATA")] = None,
+    holdout: o.Holdout = None,
     mcbn_layers: o.McbnLayers = None,
     device: o.DeviceName = "auto",
     seed: o.Seed = 0,
@@ -235,6 +235,7 @@ def sample(
     ood: Annotated[Path | None, option("Odd inputs, which the uncertainty should single out.", "DATA")] = None,
     reject_rate: o.RejectRate = None,
     reject_by: o.RejectBy = None,
+    holdout: o.Holdout = None,
     device: o.DeviceName = "auto",
     batch_size: o.BatchSize = None,
     seed: o.Seed = 0,
@@ -254,6 +255,7 @@ def sample(
         ood=ood,
         reject_rate=reject_rate,
         reject_by=reject_by,
+        holdout=holdout,
         pictures=report is not None,
         device=device,
         batch_size=batch_size,
@@ -263,7 +265,7 @@ def sample(
 
 
 @app.command()
-@shell()
+@shell(o.READING)
 def bundle(
     model: o.ModelFile = None,
     *,
@@ -273,12 +275,25 @@ def bundle(
     method: Annotated[str, option("shared, sbn or fast.", "NAME")] = "shared",
     reject_rate: o.RejectRate = None,
     reject_by: o.RejectBy = None,
-    task: o.TaskName = None,
+    holdout: o.Holdout = None,
+    device: o.DeviceName = "auto",
     seed: o.Seed = 0,
+    **reading: Any,
 ) -> object:
     """Write one ONNX file that gives its own uncertainty."""
-    rejection: dict[str, Any] = {"reject_rate": reject_rate, "reject_by": reject_by}
-    return lrx.bundle(model, output, stats=stats, passes=passes, method=method, task=task, seed=seed, **rejection)
+    return lrx.bundle(
+        model,
+        output,
+        stats=stats,
+        passes=passes,
+        method=method,
+        reject_rate=reject_rate,
+        reject_by=reject_by,
+        holdout=holdout,
+        device=device,
+        seed=seed,
+        **reading,
+    )
 
 
 @app.command()

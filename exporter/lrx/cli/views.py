@@ -141,6 +141,8 @@ def _sample(result: "lrx.SampleResult") -> Iterator[Block]:
     means = ", ".join(f"{name.replace('_', ' ')} {value:.4g}" for name, value in result.uncertainty.items())
     inputs = counted(result.inputs, "input")
     yield f"{inputs}, {result.passes} {result.method} passes on {result.device}. Mean {means}."
+    if result.temperature is not None:
+        yield f"Each pass's logits were divided by the temperature {result.temperature:.3f}."
     if result.quality:
         regression = result.task == "regression"
         unsampled = fields(result.quality[1], "rmse" if regression else "top1 nll pll")
@@ -168,13 +170,14 @@ def _sample(result: "lrx.SampleResult") -> Iterator[Block]:
 def _bundle_options(result: "lrx.SampleResult") -> Iterator[object]:
     """What makes a bundle give this result."""
     usual = {"method": ("shared", "independent"), "passes": (32,), "seed": (0,), "task": ("classification",)}
-    for name in (*usual, "reject_rate", "reject_by"):
+    for name in (*usual, "reject_rate", "reject_by", "holdout"):
         if (value := getattr(result, name)) not in usual.get(name, (None,)):
             yield from (f"--{name.replace('_', '-')}", value)
 
 
 def _bundle(result: "lrx.BundleResult") -> Iterator[Block]:
-    yield f"Wrote {result.output}: {result.passes} {result.method} passes, {short(result.bytes)}B."
+    temperature = "" if result.temperature is None else f" at temperature {result.temperature:.3f}"
+    yield f"Wrote {result.output}: {result.passes} {result.method} passes{temperature}, {short(result.bytes)}B."
     yield f"{'; '.join(result.inputs)} -> {', '.join(result.outputs)}"
     yield Hint("It needs nothing of lrx: load it in any ONNX Runtime, and feed it preprocessed inputs.")
 

@@ -7,10 +7,12 @@ import numpy as np
 
 from lrx.core.tasks import Task
 from lrx.core.tensors import Array
-from lrx.evaluate.scores import Tally, labelled, log_probs
+from lrx.evaluate.scores import Tally, labelled
 
 BINS = 15
 LEVELS = (50, 90, 95)  # percent, of the central intervals whose coverage is reported
+_OUTCOME = np.dtype([("entropy", np.float32), ("wrong", bool)])  # all that is kept of each input or pixel
+_PIECE = 2**20
 
 
 @dataclass(frozen=True)
@@ -49,23 +51,25 @@ class Detection:
 
 def class_quality(name: str, task: Task, parts: Iterable[tuple[Array, Array]]) -> Quality:
     """From pieces of (log-probabilities [choices, classes], labels)."""
-    tally, columns, brier, crps = Tally(task), [], 0.0, 0.0
+    tally = Tally(task)
+    brier = crps = 0.0
+    sums = np.zeros((3, BINS))
+    outcomes = []
     for part in parts:
         tally.score_logs(*part)
         logs, labels = labelled(*part)
-        if len(labels):
-            probs, classes = np.exp(logs), np.arange(logs.shape[1])
-            misses = probs - (classes == labels[:, None])
-            brier += np.square(misses).sum()  # importing scikit-learn's would take longer than a small job
-            crps += np.square(misses.cumsum(axis=1)).sum()  # the ranked probability score
-            columns.append(np.array([probs.max(axis=1), logs.argmax(axis=1) == labels, -(probs * logs).sum(axis=1)]))
+        probs = np.exp(logs)
+        misses = probs - (np.arange(logs.shape[1]) == labels[:, None])
+        brier += np.square(misses).sum()  # importing scikit-learn's would take longer than a small job
+        crps += np.square(misses.cumsum(axis=1)).sum()  # the ranked probability score
+        correct = logs.argmax(axis=1) == labels
+        sums += _bin_sums(probs.max(axis=1), correct)
+        outcomes.append(np.rec.fromarrays([-(probs * logs).sum(axis=1), ~correct], dtype=_OUTCOME))
     scores = tally.accuracy
     if scores.nll is None:
         return Quality(name)
-    confidence, correct, entropy = np.concatenate(columns, axis=1)
-    count, bins = len(correct), _reliability(confidence, correct)
-    ece = sum(each.count * abs(each.accuracy - each.confidence) for each in bins) / count
-    risks = np.cumsum(1 - correct[np.argsort(entropy, kind="stable")]) / np.arange(1, count + 1)
+    count = int(sums[0].sum())
+    bins = tuple(Bin(float(sure / n), float(right / n), int(n)) for n, sure, right in sums.T if n)
     return Quality(
         name,
         scores.nll,
@@ -74,8 +78,8 @@ def class_quality(name: str, task: Task, parts: Iterable[tuple[Array, Array]]) -
         scores.top1,
         scores.top5,
         float(brier / count),
-        ece,
-        float(risks.mean()),
+        sum(each.count * abs(each.accuracy - each.confidence) for each in bins) / count,
+        _mean_risk(np.concatenate(outcomes)),
         reliability=bins,
     )
 
@@ -103,41 +107,23 @@ def detection(score: str, ordinary: Array, odd: Array) -> Detection:
     return Detection(score, float(roc_auc_score(is_odd, values)), float(odd_passed[np.argmax(ordinary_passed >= 0.95)]))
 
 
-def fit_temperature(logits: Array, labels: Array, task: Task) -> float:
-    """The divisor of the logits that minimises the NLL (Guo et al. 2017)."""
-    from scipy.optimize import minimize_scalar
-
-    def nll(log_temperature: float) -> float:
-        logs, truth = labelled(log_probs(logits, task, np.exp(log_temperature)), labels)
-        return float(-np.take_along_axis(logs, truth[:, None], axis=1).mean())
-
-    return float(np.exp(minimize_scalar(nll, bounds=(-3, 3), method="bounded").x))
-
-
-def fit_noise(errors: Array, model_std: Array) -> tuple[float, float]:
-    """The noise and the spread, at most 1, that make `errors` likeliest under a variance of (spread·std)² + noise².
-
-    The draws may vary more than the model errs. Added noise alone could then only make its intervals wider still.
-    """
-    from scipy.optimize import minimize
-
-    scale = float(np.sqrt(np.mean(errors**2))) or 1e-12
-    errors, model_std = errors / scale, model_std.astype(np.float64) / scale
-
-    def nll(logs: Array) -> float:
-        noise, spread = np.exp(logs)
-        return _normal_nll(errors, np.square(spread * model_std) + noise**2)
-
-    start = np.log([0.7, 0.7 / np.clip(np.sqrt(np.mean(model_std**2)), 0.7, 700)])  # half of the variance for each
-    noise, spread = np.exp(minimize(nll, start, bounds=[(-7, 1), (-7, 0)]).x)
-    return scale * float(noise), float(spread)
-
-
 def _normal_nll(errors: Array, variance: Array) -> float:
     return float(np.mean(np.log(2 * np.pi * variance) + errors**2 / variance) / 2)
 
 
-def _reliability(confidence: Array, correct: Array) -> tuple[Bin, ...]:
+def _bin_sums(confidence: Array, correct: Array) -> Array:
+    """[3, BINS]: how many predictions each bin holds, their summed confidence, and how many are correct."""
     place = np.clip(np.ceil(confidence * BINS).astype(int) - 1, 0, BINS - 1)
-    counts, sure, right = (np.bincount(place, weights, BINS) for weights in (None, confidence, correct))
-    return tuple(Bin(float(s / n), float(r / n), int(n)) for n, s, r in zip(counts, sure, right, strict=True) if n)
+    return np.array([np.bincount(place, weights, BINS) for weights in (None, confidence, correct)])
+
+
+def _mean_risk(outcomes: Array) -> float:
+    """The mean error rate as predictions are admitted in order of entropy."""
+    wrong = outcomes["wrong"][np.argsort(outcomes["entropy"], kind="stable")]
+    total = 0.0
+    earlier = 0
+    for start in range(0, len(wrong), _PIECE):
+        errors = earlier + np.cumsum(wrong[start : start + _PIECE])
+        total += float(np.sum(errors / np.arange(start + 1, start + len(errors) + 1)))
+        earlier = errors[-1]
+    return total / len(wrong)

@@ -1,8 +1,7 @@
 """Collecting a run's results, and scoring them beside the unsampled model."""
 
-from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -12,14 +11,13 @@ from lrx.core.tensors import Array, Feeds
 from lrx.data.dataset import Dataset
 from lrx.evaluate.quality import Detection, Quality, class_quality, detection, regression_quality
 from lrx.evaluate.scores import Tally, log_of_probs, log_probs
+from lrx.mcbn.calibration import Holdout, uncertainties
 from lrx.mcbn.draws import Method
-from lrx.mcbn.holdout import uncertainties
 from lrx.mcbn.sampling import Chunk, Sampler, Summariser, pass_counts, per_input, plain_summary
-from lrx.mcbn.statistics import Holdout
 from lrx.passes.summary import Summary
 
 _SHOWN = 8  # inputs kept from each end of the uncertainty's range
-_PIECE = 2**21  # numbers scored at a time
+_PIECE = 2**19  # numbers scored at a time
 
 
 @dataclass(frozen=True)
@@ -54,10 +52,11 @@ def collect(
     sampler: Sampler, summary: Summary, data: Dataset, title: str, *, plain: bool, keep_samples: bool, pictures: bool
 ) -> Collected:
     task, passes = summary.task, sampler.schedule.passes
-    summarise, average = Summariser(summary), Summariser(plain_summary(sampler.subject))
+    summarise = Summariser(summary)
+    average = Summariser(replace(plain_summary(sampler.subject), temperature=summary.temperature))
     # The passes of `fast` make sense only all together.
     tallies = {n: Tally(task) for n in ([passes] if sampler.schedule.method is Method.FAST else pass_counts(passes))}
-    parts: defaultdict[str, list[Array]] = defaultdict(list)
+    arrays: Feeds = {}
     names: list[str] = []
     examples: list[Example] = []
     for chunk in sampler.chunks(data, title, plain=plain, pictures=pictures):
@@ -66,13 +65,13 @@ def collect(
             for count, tally in tallies.items():
                 _score(tally, task, results if count == passes else average(chunk.outputs[:, :count]), chunk.labels)
         examples = _extremes(examples, chunk, len(names), per_input(results[uncertainties(task)[0]]))
+        extras = {"labels": chunk.labels, "plain": chunk.plain}
+        for name, values in (results | extras | (_samples(chunk, task, average) if keep_samples else {})).items():
+            if values is not None:
+                _store(arrays, name, values, len(names), data)
         names += chunk.names
-        extras = {"labels": chunk.labels, "plain": chunk.plain} | (
-            _samples(chunk, task, average) if keep_samples else {}
-        )
-        for name, values in (results | extras).items():
-            parts[name] += [] if values is None else [values]
-    arrays = {name: _whole(parts.pop(name), data) for name in list(parts) if parts[name]}
+        del chunk, results  # or they would be held while the next are computed
+    arrays = {name: values[: len(names)] for name, values in arrays.items()}
     arrays |= {name: arrays[name].swapaxes(0, 1) for name in ("samples", "logits") if name in arrays}
     labels, unsampled = arrays.pop("labels", None), arrays.pop("plain", None)
     curve = () if labels is None else tuple(_point(count, tally) for count, tally in tallies.items())
@@ -125,8 +124,9 @@ def _pieces(values: Array) -> Iterator[slice]:
 def _score(tally: Tally, task: Task, results: Feeds, labels: Array) -> None:
     if task is Task.REGRESSION:
         tally.score(results["mean"], labels)
-    else:
-        tally.score_logs(log_of_probs(results["probs"], task), labels)
+        return
+    for rows in _pieces(results["probs"]):
+        tally.score_logs(log_of_probs(results["probs"][rows], task), labels[rows])
 
 
 def _point(count: int, tally: Tally) -> Passes:
@@ -150,7 +150,14 @@ def _extremes(kept: list[Example], chunk: Chunk, first: int, uncertainty: Array)
     return ranked if len(ranked) <= 2 * _SHOWN else ranked[:_SHOWN] + ranked[-_SHOWN:]
 
 
-def _whole(parts: list[Array], data: Dataset) -> Array:
-    if len({part.shape[1:] for part in parts}) > 1:
+def _store(arrays: Feeds, name: str, values: Array, first: int, data: Dataset) -> None:
+    """Write `values` into their place among all the results, which so exist only once."""
+    end = first + len(values)
+    if name not in arrays:
+        arrays[name] = np.empty((max(data.size or 0, end), *values.shape[1:]), values.dtype)
+    whole = arrays[name]
+    if whole.shape[1:] != values.shape[1:]:
         raise LrxError(f"{data.title}: its inputs give outputs of different sizes. Sample each size apart.")
-    return parts[0] if len(parts) == 1 else np.concatenate(parts)
+    if len(whole) < end:
+        whole.resize((end + end // 4, *whole.shape[1:]), refcheck=False)  # no view of it exists yet
+    whole[first:end] = values

@@ -44,5 +44,6 @@ class Bank:
     def take(self, draws: Array) -> "Bank":
         return Bank(self.norms, self.mean[draws], self.var[draws])
 
-    def followed_by(self, other: "Bank") -> "Bank":
-        return Bank(self.norms, np.vstack([self.mean, other.mean]), np.vstack([self.var, other.var]))
+    def followed_by(self, *others: "Bank") -> "Bank":
+        banks = (self, *others)
+        return Bank(self.norms, np.vstack([bank.mean for bank in banks]), np.vstack([bank.var for bank in banks]))

@@ -5,10 +5,13 @@ their spread. `influence` finds those directions. P passes at the corners of a s
 along P − 1 of them, and the logits under every recorded draw follow from those responses by one matrix product.
 
 The bank has more directions than that. Each weaker one is added, with a random sign, to the direction that carries
-the least so far, which keeps the logits' variance right on average.
+the least so far, which keeps the logits' variance right on average. Only the strongest directions are ever worked out,
+so that the cost is linear in the number of draws; the rest are folded in as random mixtures of the draws.
 """
 
 import math
+from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
@@ -22,10 +25,30 @@ from lrx.runtime.devices import Device
 
 PROBES = 16  # inputs on which the influence is measured
 _MOST_OUTPUTS = 4096  # of each input; more are thinned out
+_MOST_DIRECTIONS = 128
 
 
-def influence(model: Model, size: int, bank: Bank, feeds: Feeds, device: Device, batch_size: int) -> Array:
-    """[draws, draws]: the Gram matrix of how the draws move the first output, of `size` numbers, on these inputs."""
+@dataclass(frozen=True, eq=False)
+class Influence:
+    """The directions among the draws that move the output most, the strongest first."""
+
+    loads: Array  # [directions]: the sum of squares that each causes
+    axes: Array  # [directions, draws]: orthonormal, each summing to 0
+
+    @classmethod
+    def from_gram(cls, gram: Array, basis: Array | None = None) -> Self:
+        """From the Gram matrix of the draws' effects, or from that of the columns of `basis` [draws, directions]."""
+        if basis is None:
+            basis = _contrasts(len(gram))
+            gram = basis.T @ gram @ basis
+        loads, vectors = np.linalg.eigh(gram)
+        axes = (basis @ vectors).T[::-1]
+        largest = np.take_along_axis(axes, np.abs(axes).argmax(axis=1)[:, None], axis=1)
+        return cls(np.maximum(loads[::-1], 0), axes * np.sign(largest))  # LAPACK's signs are arbitrary
+
+
+def influence(model: Model, size: int, bank: Bank, feeds: Feeds, device: Device, batch_size: int) -> Influence:
+    """How the draws move the first output, of `size` numbers, on these inputs."""
     draft = Draft(model)
     flat = draft.op("Reshape", draft.graph.outputs[0], [0, -1])
     draft.graph.outputs = [draft.op("Slice", flat, [0], [2**62], [1], [math.ceil(size / _MOST_OUTPUTS) | 1])]
@@ -33,19 +56,31 @@ def influence(model: Model, size: int, bank: Bank, feeds: Feeds, device: Device,
     draws = np.tile(np.arange(len(bank)), (len(next(iter(feeds.values()))), 1))
     with stage("Measuring the draws' influence", draws.size) as advance:
         outputs = engine.run(engine.start(feeds), draws, advance)
-    moves = np.nan_to_num(outputs.swapaxes(0, 1).reshape(len(bank), -1).astype(np.float64), posinf=0, neginf=0)
-    moves -= moves.mean(axis=0)
-    return moves @ moves.T
+    moves = np.nan_to_num(outputs.swapaxes(0, 1).reshape(len(bank), -1), copy=False, posinf=0, neginf=0)
+    moves = moves - moves.mean(axis=0, dtype=np.float64).astype(np.float32)
+    moves /= np.abs(moves).max() or 1
+    # A randomised range finder (Halko, Martinsson and Tropp 2011). With few draws, its basis spans them all.
+    start = np.random.default_rng(0).standard_normal((len(bank), min(len(bank) - 1, _MOST_DIRECTIONS)), np.float32)
+    basis = _orthonormal(moves @ (moves.T @ start))
+    projected = (basis.T.astype(np.float32) @ moves).astype(np.float64)
+    return Influence.from_gram(projected @ projected.T, basis)
 
 
-def balanced_draws(bank: Bank, gram: Array, passes: int, rng: np.random.Generator) -> tuple[Bank, Array]:
+def balanced_draws(bank: Bank, found: Influence, passes: int, rng: np.random.Generator) -> tuple[Bank, Array]:
     """The draws to run, and the matrix [recorded draws, passes] that turns their logits into the recorded draws'."""
-    loads, axes = _principal(gram)
+    loads, axes = found.loads, found.axes
+    if (missing := passes - 1 - len(axes)) > 0:
+        more = _orthonormal(np.hstack([axes.T, rng.standard_normal((len(bank), missing))]))[:, len(axes) :]
+        loads = np.append(loads, np.zeros(missing))
+        axes = np.vstack([axes, more.T])
     carried, directions = loads[: passes - 1].copy(), axes[: passes - 1].copy()
     for load, axis in zip(loads[passes - 1 :], axes[passes - 1 :], strict=True):
         lightest = carried.argmin()
         carried[lightest] += load
         directions[lightest] += rng.choice([-1, 1]) * axis
+    if len(axes) < len(bank) - 1:
+        lighter = carried.argsort()[: passes // 2]
+        directions[lighter] += _remainder(axes, len(lighter), rng)
     corners = _simplex(passes, rng)
     blend = 1 / len(bank) + corners @ directions / np.sqrt(len(bank))  # [passes, draws]; each row sums to 1
     var = np.exp(blend @ np.log(bank.var + bank.epsilon)) - bank.epsilon
@@ -53,13 +88,18 @@ def balanced_draws(bank: Bank, gram: Array, passes: int, rng: np.random.Generato
     return Bank(bank.norms, blend @ bank.mean, np.maximum(var, 0)), mixing
 
 
-def _principal(gram: Array) -> tuple[Array, Array]:
-    """The strength of each direction, strongest first, and the directions [draws − 1, draws], each summing to 0."""
-    contrasts = _contrasts(len(gram))
-    loads, vectors = np.linalg.eigh(contrasts.T @ gram @ contrasts)
-    axes = (contrasts @ vectors).T[::-1]
-    signs = np.sign(np.take_along_axis(axes, np.abs(axes).argmax(axis=1)[:, None], axis=1))  # LAPACK's are arbitrary
-    return np.maximum(loads[::-1], 0), axes * signs
+def _remainder(axes: Array, count: int, rng: np.random.Generator) -> Array:
+    """[count, draws]: random vectors whose outer products sum, on average, to the projection on what `axes` lack."""
+    draws = axes.shape[1]
+    vectors = np.zeros((count, draws))
+    vectors[rng.integers(count, size=draws), np.arange(draws)] = rng.choice([-1, 1], draws)
+    vectors -= vectors.mean(axis=1, keepdims=True)
+    return np.asarray(vectors - vectors @ axes.T @ axes)
+
+
+def _orthonormal(columns: Array) -> Array:
+    """As many orthonormal columns, each summing to 0, that span `columns` less their means."""
+    return np.linalg.qr(np.hstack([np.ones((len(columns), 1)), columns]))[0][:, 1:]
 
 
 def _simplex(count: int, rng: np.random.Generator) -> Array:

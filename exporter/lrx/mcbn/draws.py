@@ -8,10 +8,13 @@ from lrx.core.errors import LrxError
 from lrx.core.tasks import Choice
 from lrx.core.tensors import Array
 from lrx.mcbn.bank import Bank
+from lrx.mcbn.calibration import Settings
 from lrx.mcbn.design import balanced_draws
 from lrx.mcbn.statistics import Statistics
 
+DEFAULT_PASSES = 32
 MOST_PASSES = 4096
+_PIECE = 2**20  # random numbers at a time
 
 
 class Method(Choice):
@@ -29,13 +32,25 @@ class Schedule:
     seed: int
     recorded: Array | None = None  # which recorded draws `bank` holds, if it is a choice among them
     mixing: Array | None = None  # see `passes.summary.Summary`
+    whole_bank: bool = False  # whether every input meets every recorded draw
+
+    @property
+    def settings(self) -> Settings:
+        """What this schedule's calibration is filed under. A seed that leaves the scores' distribution alone is 0."""
+        if self.whole_bank:
+            return Settings(Method.SHARED, self.passes, 0)
+        return Settings(self.method, self.passes, 0 if self.method is Method.INDEPENDENT else self.seed)
 
     def table(self, first: int, count: int) -> Array:
         """[count, passes]: the draws for the inputs from number `first` on, however the data is cut into batches."""
         if self.method is not Method.INDEPENDENT:
             return np.tile(np.arange(self.passes), (count, 1))
-        bits = np.random.PCG64(self.seed).advance(first * len(self.bank))
-        return np.random.Generator(bits).random((count, len(self.bank))).argsort(axis=1)[:, : self.passes]
+        draws = len(self.bank)
+        rng = np.random.Generator(np.random.PCG64(self.seed).advance(first * draws))
+        table = np.empty((count, self.passes), np.int64)
+        for rows in np.array_split(table, 1 + count * draws // _PIECE):
+            rows[:] = rng.random((len(rows), draws)).argsort(axis=1)[:, : self.passes]
+        return table
 
 
 def schedule(statistics: Statistics, method: Method, passes: int, seed: int) -> Schedule:
@@ -50,13 +65,13 @@ def schedule(statistics: Statistics, method: Method, passes: int, seed: int) -> 
     rng = np.random.default_rng(seed)
     if method is Method.SHARED:
         chosen = rng.permutation(len(bank))[:passes]
-        return Schedule(method, passes, bank.take(chosen), seed, chosen)
+        return Schedule(method, passes, bank.take(chosen), seed, chosen, whole_bank=passes == len(bank))
     if method is Method.SBN:
         return Schedule(method, passes, _fitted_draws(bank, passes, rng), seed)
     if method is Method.FAST:
         made, mixing = balanced_draws(bank, statistics.influence, passes, rng)
         return Schedule(method, passes, made, seed, mixing=mixing)
-    return Schedule(method, passes, bank, seed)
+    return Schedule(method, passes, bank, seed, whole_bank=passes == len(bank))
 
 
 def _fitted_draws(bank: Bank, count: int, rng: np.random.Generator) -> Bank:

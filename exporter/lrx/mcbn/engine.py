@@ -101,14 +101,19 @@ class Engine:
         runs = math.ceil(passes / max(self._batch_size // count, 1))
         session, name, width = self._stacked = self._stacked or self._stack(math.ceil(passes / runs))
         groups = np.resize(np.arange(passes), (math.ceil(passes / width), width))  # the last is filled up with repeats
-        parts, step = [], max(self._batch_size // width, 1)
+        outputs = None
+        step = max(self._batch_size // width, 1)
         for start in range(0, count, step):
             rows = slice(start, start + step)
             feeds = {key: values[rows] for key, values in state.items()}
             results = session.run_passes(feeds, name, [draws[rows][:, group] for group in groups])
-            parts.append(np.concatenate([output for each in results for output in each.values()], axis=1)[:, :passes])
-            advance(len(parts[-1]) * passes)
-        return np.concatenate(parts)
+            for first, result in zip(range(0, passes, width), results, strict=True):
+                (output,) = result.values()
+                outputs = np.empty(draws.shape + output.shape[2:], output.dtype) if outputs is None else outputs
+                outputs[rows, first : first + width] = output[:, : passes - first]
+            advance(draws[rows].size)
+        assert outputs is not None
+        return outputs
 
     def _stack(self, width: int) -> tuple[Session, str, int]:
         """A session that runs `width` draws at a time, and the name of its input that chooses them."""

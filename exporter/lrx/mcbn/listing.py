@@ -10,7 +10,7 @@ from lrx.core.files import atomic
 from lrx.core.tasks import Task
 from lrx.core.tensors import Array
 from lrx.mcbn.assess import Collected
-from lrx.mcbn.holdout import uncertainties
+from lrx.mcbn.calibration import uncertainties
 from lrx.mcbn.sampling import per_input
 
 _MOST_COLUMNS = 100  # for one array; a wider one, such as a depth map, is averaged

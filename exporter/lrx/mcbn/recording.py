@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -19,21 +20,30 @@ from lrx.runtime.session import Session
 # well inside both; a wrong normalisation does not.
 _MOST_SHIFT = 1.0  # standard deviations
 _MOST_RATIO = 3.0  # of the variances
+_FEWEST_INPUTS = 32  # to tell how much each channel varies
 
 
-def record_bank(
-    model: Model, norms: Sequence[Norm], batches: Iterable[Batch], device: Device
-) -> tuple[Bank, dict[str, int]]:
-    """One draw for each batch, and how many values of each norm's channels a batch holds."""
+@dataclass(frozen=True)
+class Recorded:
+    bank: Bank
+    counts: dict[str, int]  # by norm: how many values of each of its channels a batch holds
+    inputs: int  # of different names, over all the batches
+
+
+def record_bank(model: Model, norms: Sequence[Norm], batches: Iterable[Batch], device: Device) -> Recorded:
+    """One draw for each batch."""
     session = Session(tap_statistics(model, norms), device, announce=True)
-    draws, counts = [], dict[str, int]()
+    draws = []
+    counts: dict[str, int] = {}
+    names: set[str] = set()
     for batch in batches:
         counts = counts or _values_per_channel(model, norms, batch)
         draws.append(session.run(batch.inputs))
+        names.update(batch.names)
     bank = Bank.from_feeds(norms, {key: np.stack([draw[key] for draw in draws]) for key in draws[0]})
     if not (np.isfinite(bank.mean).all() and np.isfinite(bank.var).all()):
         raise LrxError("The recorded statistics hold NaN or infinity. Check the data and its preprocessing.")
-    return bank, counts
+    return Recorded(bank, counts, len(names))
 
 
 def require_variety(bank: Bank) -> None:
@@ -44,6 +54,28 @@ def require_variety(bank: Bank) -> None:
             "All the draws are alike, so sampling would report no uncertainty. Every batch held the same inputs: "
             "record on more data, or with a lower --batch-size."
         )
+
+
+def require_enough(title: str, inputs: int, batch_size: int, draws: int, *, raw: bool) -> None:
+    """Batches that share most of their inputs vary far less than training's did. `inputs` counts the distinct ones."""
+    needed = min(max(2 * batch_size, 0 if raw else _FEWEST_INPUTS), draws * batch_size)
+    if inputs < needed:
+        raise LrxError(
+            f"{title}: its {inputs} inputs are too few for batches of {batch_size} to vary as they did in training. "
+            f"Give at least {needed}."
+        )
+
+
+def widened(bank: Bank, inputs: int, batch_size: int) -> Bank:
+    """Give batches that were cut from few inputs the spread of batches from a large set.
+
+    The variance of a batch's statistics falls short by the share of the inputs that the batch holds.
+    """
+    factor = 1 / math.sqrt(1 - batch_size / inputs)
+    mean = bank.mean.mean(axis=0)
+    average = bank.var.mean(axis=0)
+    relative = np.divide(bank.var, average, out=np.ones_like(bank.var), where=average > 0) ** factor
+    return Bank(bank.norms, mean + factor * (bank.mean - mean), average * relative / relative.mean(axis=0))
 
 
 def centred(bank: Bank, counts: dict[str, int]) -> Bank:

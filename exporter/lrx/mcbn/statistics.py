@@ -1,67 +1,67 @@
 """The statistics file: an .npz without pickles. docs/formats.md describes its keys."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
+from lrx.core import provenance
 from lrx.core.errors import LrxError
 from lrx.core.files import PathLike, atomic
 from lrx.core.tasks import Task
-from lrx.core.tensors import Array, Feeds
+from lrx.core.tensors import Feeds
 from lrx.data.archives import read_npz
 from lrx.graph.layers import Norm, find_norms
 from lrx.graph.model import Model
 from lrx.mcbn.bank import Bank
+from lrx.mcbn.calibration import Calibration, Holdout, Quantiles, Settings, uncertainties
+from lrx.mcbn.design import Influence
 from lrx.passes.norm_inputs import fingerprint
 
-FORMAT_VERSION = 2
-_QUANTILES = "holdout_quantiles_"
-_FITTED = ("temperature", "noise", "spread", "constant_std")
-
-
-@dataclass(frozen=True, eq=False)
-class Holdout:
-    """What was fitted on held-out data. Without labels, only the quantiles can be."""
-
-    task: Task
-    passes: Array  # the numbers of passes that the quantiles were taken at
-    quantiles: dict[str, Array]  # of each uncertainty, [len(passes), evenly spaced levels]
-    temperature: Array | None = None
-    noise: Array | None = None  # regression: the observations' standard deviation, for each output
-    spread: Array | None = None  # regression: see `passes.summary.Summary`
-    constant_std: Array | None = None  # regression: the unsampled model's RMSE, for each output
-
-    def threshold(self, score: str, rate: float, passes: int) -> float:
-        """The uncertainty that a share `rate` of the held-out inputs exceeds."""
-        row = self.quantiles[score][np.abs(np.log(self.passes / passes)).argmin()]
-        return float(np.interp(1 - rate, np.linspace(0, 1, len(row)), row))
+FORMAT_VERSION = 3
+_PARAMETERS = ("temperature", "noise", "spread")
 
 
 @dataclass(frozen=True, eq=False)
 class Statistics:
     bank: Bank
-    influence: Array  # see `design.influence`
+    influence: Influence
     batch_size: int
     centred: bool
+    task: Task | None = None  # the one that `record` was given
     holdout: Holdout | None = None
 
 
-def write_statistics(statistics: Statistics, model: Model, path: Path) -> None:
+def write_statistics(statistics: Statistics, model: Model, path: Path, origin: str | None = None) -> None:
     arrays = statistics.bank.feeds()
-    header = {
+    header: dict[str, object] = {
         "names": list(arrays),
         "format_version": FORMAT_VERSION,
         "fingerprint": fingerprint(model),
+        provenance.ARRAY_KEY: origin,
         "batch_size": statistics.batch_size,
-        "influence": statistics.influence,
+        "influence_loads": statistics.influence.loads,
+        "influence_axes": statistics.influence.axes,
         "centred": statistics.centred,
+        "task": statistics.task and str(statistics.task),
     }
-    if held := statistics.holdout:
-        header |= {"holdout_task": str(held.task), "holdout_passes": held.passes}
-        header |= {name: getattr(held, name) for name in _FITTED}
-        header |= {_QUANTILES + score: values for score, values in held.quantiles.items()}
+    header |= _holdout_entries(statistics.holdout) if statistics.holdout else {}
     write_arrays(arrays | {key: np.asarray(value) for key, value in header.items() if value is not None}, path)
+
+
+def _holdout_entries(held: Holdout) -> dict[str, object]:
+    calibrations = held.calibrations.values()
+    columns = {name: [getattr(each, name) for each in calibrations] for name in _PARAMETERS}
+    columns |= {name: [each.scores[name] for each in calibrations] for name in uncertainties(held.task)}
+    columns["settings"] = [[str(value) for value in settings] for settings in held.calibrations]
+    return {
+        "holdout_task": str(held.task),
+        "holdout_outputs": held.outputs,
+        "holdout_labels": held.labels,
+        "temperature": held.temperature,
+        "constant_std": held.constant_std,
+        **{f"calibration_{name}": values for name, values in columns.items() if values[0] is not None},
+    }
 
 
 def write_arrays(arrays: Feeds, path: Path) -> None:
@@ -83,12 +83,13 @@ def read_statistics(path: PathLike, model: Model, exposed: list[Norm] | None) ->
         bank = _bank(path, arrays, model, exposed)
         return Statistics(
             bank,
-            arrays["influence"].reshape(len(bank), len(bank)),
+            _influence(arrays, len(bank)),
             int(arrays["batch_size"]),
             bool(arrays["centred"]),
-            _holdout(arrays),
+            Task(str(arrays["task"])) if "task" in arrays else None,
+            _holdout(arrays, len(bank)) if "holdout_task" in arrays else None,
         )
-    except (KeyError, ValueError, TypeError) as error:
+    except (LookupError, ValueError, TypeError) as error:
         raise LrxError(
             f"{path}: is not a statistics file, or is damaged ({error}). `lrx record` writes one."
         ) from error
@@ -109,9 +110,32 @@ def _bank(path: PathLike, arrays: Feeds, model: Model, exposed: list[Norm] | Non
     return bank
 
 
-def _holdout(arrays: Feeds) -> Holdout | None:
-    if "holdout_task" not in arrays:
-        return None
-    quantiles = {key.removeprefix(_QUANTILES): values for key, values in arrays.items() if key.startswith(_QUANTILES)}
-    fitted = {name: arrays.get(name) for name in _FITTED}
-    return Holdout(Task(str(arrays["holdout_task"])), arrays["holdout_passes"], quantiles, **fitted)
+def _influence(arrays: Feeds, draws: int) -> Influence:
+    if int(arrays["format_version"]) < 3:
+        return Influence.from_gram(arrays["influence"].reshape(draws, draws))
+    loads = arrays["influence_loads"]
+    return Influence(loads, arrays["influence_axes"].reshape(len(loads), draws))
+
+
+def _holdout(arrays: Feeds, draws: int) -> Holdout:
+    task = Task(str(arrays["holdout_task"]))
+    held = Holdout(task, {}, arrays.get("temperature"), arrays.get("constant_std"))
+    if int(arrays["format_version"]) < 3:
+        values = {name: arrays[f"holdout_quantiles_{name}"] for name in uncertainties(task)}
+        fitted = Calibration(noise=arrays.get("noise"), spread=arrays.get("spread"))
+        return replace(held, quantiles=Quantiles(arrays["holdout_passes"], values, fitted))
+    calibrations = {
+        Settings(method, int(passes), int(seed)): _calibration(arrays, task, row)
+        for row, (method, passes, seed) in enumerate(arrays["calibration_settings"].tolist())
+    }
+    outputs = arrays.get("holdout_outputs")
+    if not calibrations or (outputs is not None and outputs.shape[1] != draws):
+        raise ValueError("its held-out results do not fit its draws")
+    return replace(held, calibrations=calibrations, outputs=outputs, labels=arrays.get("holdout_labels"))
+
+
+def _calibration(arrays: Feeds, task: Task, row: int) -> Calibration:
+    stored = [name for name in _PARAMETERS if f"calibration_{name}" in arrays]
+    parameters = {name: np.asarray(arrays[f"calibration_{name}"][row]) for name in stored}
+    scores = {name: arrays[f"calibration_{name}"][row] for name in uncertainties(task)}
+    return Calibration(**parameters, scores=scores)

@@ -2,7 +2,7 @@
 
 `lrx sample` runs these nodes and `lrx bundle` stores them, so the two cannot disagree.
 
-    probs               p̄ = mean over passes of p
+    probs               p̄ = mean over passes of p, where p = softmax(logits / temperature)
     entropy             −Σ p̄·log p̄
     mutual_information  mean over passes of KL(p ‖ p̄)
 """
@@ -24,6 +24,7 @@ class Summary:
     task: Task
     rank: int  # of one pass's output, the batch axis included
     mixing: Array | None = None  # [samples, passes]: turns the passes' logits into more samples of them
+    temperature: Array | None = None  # divides each pass's logits
     noise: Array | None = None  # regression: the standard deviation of the observations
     spread: Array | None = None  # regression: the share of the passes' standard deviation that counts beside the noise
     reject: tuple[str, float] | None = None  # an uncertainty's name, and the most of it that is accepted
@@ -52,6 +53,8 @@ def _moments(draft: Draft, passes: gs.Tensor, summary: Summary) -> dict[str, tup
 
 def _probabilities(draft: Draft, logits: gs.Tensor, summary: Summary) -> dict[str, tuple[gs.Variable, int]]:
     task, rank = summary.task, summary.rank
+    if summary.temperature is not None:
+        logits = draft.op("Div", logits, summary.temperature.astype(np.float32))
     if summary.mixing is not None:
         logits = draft.op("MatMul", summary.mixing.astype(np.float32), logits)
     if task is Task.MULTILABEL:  # each label is a choice between two classes, whose logits are 0 and z

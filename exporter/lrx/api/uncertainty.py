@@ -1,0 +1,48 @@
+"""What `record`, `sample` and `bundle` share: opening a model for MCBN, and settling which draws run."""
+
+from dataclasses import dataclass, replace
+
+from lrx.api.opening import Opened, Reading, open_model
+from lrx.core.errors import LrxError
+from lrx.core.files import PathLike
+from lrx.evaluate.subject import Subject
+from lrx.mcbn.calibration import Holdout
+from lrx.mcbn.draws import Method, Schedule, schedule
+from lrx.mcbn.holdout import fit_holdout
+from lrx.mcbn.independence import require_independent_rows
+from lrx.mcbn.statistics import Statistics, read_statistics
+from lrx.passes import bundle
+from lrx.runtime.devices import Device
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """A model with its statistics, and the draws that it will run under."""
+
+    opened: Opened
+    subject: Subject
+    statistics: Statistics
+    plan: Schedule
+
+    def fitted(self, holdout: object, device: Device, batch_size: int) -> Holdout | None:
+        """What `record` fitted, or else a fit of these very draws on `holdout`, which is read whole."""
+        if holdout is None:
+            return self.statistics.holdout
+        data = replace(self.opened, reading=self.opened.reading | {"limit": None}).data(holdout, self.subject)
+        return fit_holdout(self.subject, self.statistics.bank, [self.plan], data, device, batch_size)
+
+
+def open_source(model: PathLike | None, reading: Reading) -> Opened:
+    opened = open_model(model, reading)
+    if bundle.METADATA_KEY in opened.model.metadata:
+        raise LrxError(f"{opened.path}: is a bundle, whose draws are built in. Give the model that it was made from.")
+    return opened
+
+
+def plan_sampling(opened: Opened, stats: PathLike, method: str, passes: int, seed: int) -> Sampling:
+    statistics = read_statistics(stats, opened.model, opened.exposed)
+    if statistics.task and not opened.reading.get("task"):
+        opened = replace(opened, reading=opened.reading | {"task": statistics.task})
+    plan = schedule(statistics, Method.named(method), passes, seed)
+    require_independent_rows(opened.model, opened.path)
+    return Sampling(opened, opened.subject(), statistics, plan)

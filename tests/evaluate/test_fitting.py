@@ -1,0 +1,33 @@
+import numpy as np
+import pytest
+from scipy.optimize import minimize
+from scipy.stats import norm
+
+from lrx.core.tasks import Task
+from lrx.evaluate.fitting import best_temperature, fit_noise, temperature_losses
+from tests.graphs import normal
+
+
+def test_a_model_that_is_never_wrong_is_not_sharpened_without_end():
+    labels = np.arange(100) % 3
+    logits = 8 * np.eye(3)[labels][:, None]
+    assert 0.7 < best_temperature(temperature_losses(logits, labels, Task.CLASSIFICATION)) < 1
+
+
+def test_unlabelled_pixels_do_not_count():
+    logits = normal(40, 2, 3, 30, 30)
+    labels = (logits[:, 0] + np.random.default_rng(0).gumbel(size=(40, 3, 30, 30))).argmax(axis=1)
+    labels[:, :10] = -1
+    found = best_temperature(temperature_losses(2 * logits[:, :1], labels, Task.SEGMENTATION))
+    assert found == pytest.approx(2, rel=0.05)
+
+
+def test_noise_and_spread_are_the_likeliest_for_each_output():
+    std = np.abs(normal(3000, 3)).astype(float)
+    errors = np.hypot(std * [0.5, 2, 0.9], [1, 0.3, 0.05]) * normal(3000, 3, seed=1)
+    for column, found in enumerate(np.transpose(fit_noise(errors, std))):
+
+        def nll(values, column=column):
+            return -norm.logpdf(errors[:, column], scale=np.hypot(values[0], values[1] * std[:, column])).mean()
+
+        assert found == pytest.approx(minimize(nll, [0.5, 0.5], bounds=[(1e-3, 9), (1e-3, 1)]).x, rel=0.02)
