@@ -3,6 +3,7 @@
 Each function below is one command of `lrx`. They load on first use, so that `import lrx` is instant.
 """
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +20,10 @@ if TYPE_CHECKING:
     from lrx.api.rewrite import RewriteResult, rewrite
     from lrx.api.sample import SampleResult, sample
     from lrx.api.sweep import SweepResult, sweep
+
+# Each library reads its setting once, as it loads.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")  # idle threads spin for 2^16 cycles, not 2^28, before they sleep
 
 __all__ = [
     "BenchResult",

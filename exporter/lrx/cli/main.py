@@ -13,12 +13,16 @@ import lrx
 from lrx.cli import options as o
 from lrx.cli.options import flag, listed, option
 from lrx.cli.shell import shell
+from lrx.cli.streams import guard_streams
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, rich_markup_mode=None, pretty_exceptions_enable=False)
 
 
 def main() -> None:
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # so that staged files are removed
+    if hasattr(signal, "SIGHUP"):
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)  # a job outlives its terminal, and still writes its files
+    guard_streams()
     gc.set_threshold(50_000)  # the default spends a tenth of a short command on walking freshly imported modules
     try:
         app()

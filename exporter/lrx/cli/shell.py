@@ -9,7 +9,8 @@ from typing import Any
 import typer
 
 from lrx.cli import options
-from lrx.core.errors import LrxError
+from lrx.core.cpus import limit_library_threads
+from lrx.core.errors import LrxError, memory_failure
 from lrx.core.files import all_or_none, writable
 
 Command = Callable[..., object]
@@ -47,6 +48,7 @@ def _run(function: Command, arguments: dict[str, Any], as_json: bool) -> int:
         for name in arguments.keys() & {"mean", "std"}:
             arguments[name] = options.listed(arguments[name], float, f"--{name}")
         report = _report_path(arguments)
+        limit_library_threads()
         with terminal.reporting(), all_or_none():
             result = function(**arguments)
             if report:
@@ -56,13 +58,11 @@ def _run(function: Command, arguments: dict[str, Any], as_json: bool) -> int:
         terminal.show(result, as_json)
         if report:
             terminal.say(f"Wrote {report}.")
-    except LrxError as error:
-        terminal.say(f"error: {error}")
-        return 2
-    except BrokenPipeError:
-        raise
-    except (OSError, MemoryError) as error:
-        terminal.say(f"error: {error or 'Out of memory. Lower --batch-size, or use --limit.'}")
+    except Exception as error:
+        problem = memory_failure(error) or error
+        if not isinstance(problem, LrxError | OSError):
+            raise
+        terminal.say(f"error: {problem}")
         return 2
     return 0 if getattr(result, "passed", True) else 1
 

@@ -1,11 +1,12 @@
 """Reading on other threads while the model runs."""
 
-import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import repeat
 from typing import TypeVar
+
+from lrx.core.cpus import usable_cpus
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -37,6 +38,5 @@ def read_ahead(items: Iterator[T]) -> Iterator[T]:
 
 
 def on_all_cores(work: Callable[[T], R], items: Sequence[T]) -> list[R]:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    with ThreadPoolExecutor(cores, thread_name_prefix="lrx-decode") as pool:
+    with ThreadPoolExecutor(usable_cpus(), thread_name_prefix="lrx-decode") as pool:
         return list(pool.map(work, items))
