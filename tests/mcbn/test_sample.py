@@ -134,7 +134,7 @@ def test_a_batch_merged_with_time_is_sampled_and_bundled():
 
 
 def test_a_batch_size_built_into_the_graph_is_sampled_but_not_bundled():
-    text = "net (float[8, 3] x) => (float[8, 3] y) { [bn] h = BatchNormalization(x, g, b, m, v) y = Reshape(h, s) }"
+    text = "net (float[8, 3] x) => (float[8, 3] y) { [bn] h = BatchNormalization(x, g, b, m, v) y = Expand(h, s) }"
     weights, x = norm_weights(3), normal(21, 3)
     saved("model.onnx", text, s=np.array([8, 3]), **weights)
     stats = lrx.record(data=x, batch_size=8, draws=3, raw=True).output

@@ -11,12 +11,14 @@ from onnx import numpy_helper
 from onnx.backend.test.case import node as node_cases
 from onnx.reference import ReferenceEvaluator
 
+from lrx.api.opening import open_model
 from lrx.graph.draft import Draft
 from lrx.graph.files import load
 from lrx.graph.layers import find_layers, find_norms, inlined
 from lrx.graph.model import Model
 from lrx.lowrank.costs import Pair, forms, sides
 from lrx.lowrank.svd import as_matrix, decompose, projected
+from lrx.mcbn.layout import freed
 from lrx.passes.norm_inputs import expose
 from lrx.passes.pairs import replace_layers
 from tests.graphs import to_proto
@@ -67,6 +69,15 @@ def test_light_model_is_skipped_with_reasons_or_stays_valid(path):
     result, _, reasons = through_the_passes(load(path))
     assert "its weights are computed, not stored" in reasons
     onnx.checker.check_model(result)
+
+
+@pytest.mark.parametrize("name", ["squeezenet", "shufflenet"])
+def test_light_model_opens_with_its_weights_stored_and_a_batch_that_can_be_freed(name):
+    opened = open_model(DATA / f"light/light_{name}.onnx").model
+    assert all(layer.weight for layer in find_layers(opened))
+    assert not any(norm.obstacle for norm in find_norms(opened))
+    assert freed(opened).fixed_batch is None
+    onnx.checker.check_model(to_proto(opened))
 
 
 @pytest.mark.parametrize("path", sorted(DATA.glob("simple/*/model.onnx")), ids=lambda path: path.parent.name)

@@ -140,7 +140,6 @@ def test_a_shared_weight_is_left_whole_and_counted_once():
             {"w": np.ones((4, 4), np.int8), "s": np.float32(1)},
             "quantised",
         ),
-        ("g (float[N, 4] x, float[4, 4] w) => (float[N, 4] y) { y = MatMul(x, w) }", {"w": normal(4, 4)}, "override"),
         ("g (float[4, N] x) => (float[4, N] y) { y = MatMul(w, x) }", {"w": normal(4, 4)}, "left operand"),
         (
             "g (float[N, 4] x) => (float[N, 1] y) { y = MatMul(x, w) }",

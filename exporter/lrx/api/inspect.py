@@ -8,6 +8,7 @@ from lrx.core.files import PathLike
 from lrx.core.progress import track
 from lrx.core.results import bulky
 from lrx.core.tensors import Array
+from lrx.graph.batch_first import with_own_inputs
 from lrx.graph.layers import Layer, find_layers, find_norms
 from lrx.lowrank import costs
 from lrx.lowrank.costs import Footprint
@@ -49,13 +50,13 @@ class InspectResult:
 
 def inspect(model: PathLike | None = None, *, spectra: bool = False) -> InspectResult:
     """List the layers with weights, and the BatchNorms. `spectra` also computes each layer's singular values."""
-    opened = open_model(model, prefer_default=True)
+    opened = open_model(model, prefer_default=True, allow_nan=not spectra)
     plain, layers = opened.model, find_layers(opened.model)
     prints, exposed = costs.example_footprints(plain, layers), {norm.name for norm in opened.exposed or ()}
     infos = tuple(_info(x, prints, spectra) for x in (track(layers, "Decomposing") if spectra else layers))
     return InspectResult(
         model=opened.path,
-        inputs=tuple(map(str, plain.inputs)),
+        inputs=tuple(map(str, with_own_inputs(plain).inputs)),
         outputs=tuple(map(str, plain.outputs)),
         opset=plain.opset,
         weights=plain.weight_count,

@@ -1,25 +1,32 @@
 """What the commands share: finding and opening a model, and opening data for it."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import TypedDict
 
+from lrx.api.normalising import normalised
 from lrx.core import provenance
+from lrx.core.cpus import limit_library_threads
 from lrx.core.errors import LrxError
 from lrx.core.files import PathLike, writable
 from lrx.core.preprocessing import METADATA_KEY, Preprocessing
 from lrx.core.progress import note
+from lrx.data.archives import read_npz
+from lrx.data.arrays import as_array
 from lrx.data.classes import read_classes
 from lrx.data.dataset import Dataset
 from lrx.data.labels import Labels
 from lrx.data.sources import open_data
 from lrx.evaluate.shapes import example_shapes
 from lrx.evaluate.subject import Subject, prepare
+from lrx.graph.batch_first import batch_first_arrays, moved_inputs, with_own_inputs
 from lrx.graph.files import load, save, side_files
-from lrx.graph.layers import Norm, inlined
+from lrx.graph.layers import Norm, find_norms, inlined
 from lrx.graph.model import Model
+from lrx.graph.stored_weights import weight_with_nan
 from lrx.passes.norm_inputs import restore
 from lrx.runtime.session import Session, load_error
 
@@ -41,7 +48,7 @@ class Reading(TypedDict, total=False):
 @dataclass(frozen=True)
 class Opened:
     path: Path
-    model: Model  # plain: an MCBN model has its running statistics back in place
+    model: Model  # plain: an MCBN model has its running statistics back in place; see also `normalised`
     exposed: list[Norm] | None  # the norms whose statistics the file takes as inputs
     preprocessing: Preprocessing
     reading: Reading
@@ -57,6 +64,8 @@ class Opened:
     def data(self, source: object, scored: Subject | None = None) -> Dataset:
         """`source` as this model's inputs. Labels are read only for a subject that is `scored` on them."""
         labels = Labels(scored.task, scored.count) if scored and scored.task else None
+        if moved_inputs(self.model):
+            source = _batch_first(source, self.model)
         limit, shapes = self.reading.get("limit"), example_shapes(self.model)
         return open_data(
             source, self.model.inputs, self.preprocessing, labels=labels, limit=limit, example_shapes=shapes
@@ -67,7 +76,11 @@ class Opened:
         return writable(path, [self.path, *side_files(self.model), self.reading.get("classes"), *others])
 
 
-def open_model(path: PathLike | None, reading: Reading | None = None, *, prefer_default: bool = False) -> Opened:
+def open_model(
+    path: PathLike | None, reading: Reading | None = None, *, prefer_default: bool = False, allow_nan: bool = False
+) -> Opened:
+    """The model at `path`, or the only one in this folder. `allow_nan` is for a command that computes nothing."""
+    limit_library_threads()
     reading = reading or Reading()
     if unknown := reading.keys() - Reading.__optional_keys__:
         raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
@@ -75,6 +88,15 @@ def open_model(path: PathLike | None, reading: Reading | None = None, *, prefer_
     model, exposed = restore(inlined(load(file)))
     if not model.inputs:
         raise LrxError(f"{file}: the model takes no input.")
+    if not allow_nan and (damaged := weight_with_nan(model)):
+        raise LrxError(
+            f"{file}: its weights {damaged} hold NaN, so the model is damaged. Export a checkpoint from before "
+            "training diverged."
+        )
+    model = normalised(model, file)
+    if exposed:
+        outputs = {norm.output for norm in exposed}
+        exposed = [norm for norm in find_norms(model) if norm.output in outputs]
     stored = Preprocessing.from_json(model.metadata.get(METADATA_KEY, "{}"))
     return Opened(file, model, exposed, stored.overridden_by(_named(reading)), reading)
 
@@ -91,13 +113,27 @@ def write_model(model: Model, path: Path, source: Model, origin: str | None = No
             raise LrxError(f"{path}: not written, because ONNX Runtime would not load it: {problem}")
         return None
 
-    save(model.with_metadata({provenance.METADATA_KEY: origin}), path, verify)
+    save(with_own_inputs(model).with_metadata({provenance.METADATA_KEY: origin}), path, verify)
 
 
 def require_range(flag: str, value: float | None, least: float, most: float = float("inf")) -> None:
     if value is not None and not least <= value <= most:
         expected = f"{least} or more" if most == float("inf") else f"{least} to {most}"
         raise LrxError(f"{flag} {value}: expected {expected}.")
+
+
+def _batch_first(source: object, model: Model) -> object:
+    """The arrays of `source`, with the batch first in each."""
+    if isinstance(source, str | os.PathLike) and Path(source).suffix.lower() == ".npz":
+        return batch_first_arrays(model, read_npz(source))
+    if isinstance(source, Mapping):
+        return batch_first_arrays(model, {name: as_array(values) for name, values in source.items()})
+    if isinstance(source, tuple) and source and isinstance(source[0], Mapping):
+        return (_batch_first(source[0], model), *source[1:])
+    raise LrxError(
+        f"The model's input {moved_inputs(model)[0]} does not have the batch first. Give the data as an .npz or a "
+        "dict, with an array for each input, laid out as the model takes it."
+    )
 
 
 def _named(reading: Reading) -> Preprocessing:

@@ -12,6 +12,8 @@ from lrx.core.tensors import Array
 from lrx.graph.draft import Draft, upstream
 from lrx.graph.model import FLOATS
 
+_VIEWS = ("Identity", "Transpose", "Cast")
+
 
 @dataclass(frozen=True, eq=False)
 class Weight:
@@ -19,15 +21,13 @@ class Weight:
     dtype: np.dtype[Any]  # the type that the reading node sees
     source: str  # the name of the stored tensor
     shared: bool  # whether something else reads it too
+    readers: frozenset[str]  # the first output of each node that finally reads the stored tensor, as in `Layer.output`
 
 
 def weight(draft: Draft, tensor: gs.Tensor) -> Weight | str:
     """The floating-point weight behind `tensor`, or the reason why there is none."""
-    steps, shared = [], len(tensor.outputs) > 1
-    while tensor.inputs and tensor.inputs[0].op in ("Identity", "Transpose", "Cast"):
-        steps.append(tensor.inputs[0])
-        tensor = steps[-1].inputs[0]
-        shared |= len(tensor.outputs) > 1
+    tensor, steps = behind_views(tensor)
+    shared = any(len(each.outputs) > 1 for each in (tensor, *(step.outputs[0] for step in steps)))
     values = _stored(draft, tensor)
     if isinstance(values, str):
         return values
@@ -40,7 +40,32 @@ def weight(draft: Draft, tensor: gs.Tensor) -> Weight | str:
                 return "its weights are quantised"
             dtype = helper.tensor_dtype_to_np_dtype(step.attrs["to"])
             values = values.astype(dtype) if dtype.itemsize < values.itemsize else values
-    return Weight(values, dtype, tensor.name, shared)
+    return Weight(values, dtype, tensor.name, shared, _readers(draft, tensor))
+
+
+def behind_views(tensor: gs.Tensor) -> tuple[gs.Tensor, list[gs.Node]]:
+    """The tensor of which `tensor` is a copy, transpose or cast, and those steps, the last one first."""
+    steps = []
+    while tensor.inputs and tensor.inputs[0].op in _VIEWS:
+        steps.append(tensor.inputs[0])
+        tensor = steps[-1].inputs[0]
+    return tensor, steps
+
+
+def _readers(draft: Draft, stored: gs.Tensor) -> frozenset[str]:
+    """A weight that is an output of the model counts as its own reader."""
+    outputs = {tensor.name for tensor in draft.graph.outputs}
+    readers: set[str] = set()
+    views = [stored]
+    while views:
+        view = views.pop()
+        readers |= outputs & {view.name}
+        for node in view.outputs:
+            if node.op in _VIEWS:
+                views.append(node.outputs[0])
+            else:
+                readers.add(next((output.name for output in node.outputs if output.name), ""))
+    return frozenset(readers)
 
 
 def _stored(draft: Draft, tensor: gs.Tensor) -> Array | str:

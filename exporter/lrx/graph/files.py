@@ -1,6 +1,7 @@
 """Reading and writing ONNX files, side files included."""
 
 import hashlib
+import math
 import mmap
 import os
 import re
@@ -122,10 +123,20 @@ def _mapped(tensor: TensorProto, file: Path) -> Array:
         raise LrxError(
             f"{file}: its weights are in the side file {info.location}, which is missing. Copy it beside it."
         )
+    length = info.length or _byte_count(tensor)
+    if length == 0:
+        return np.empty(0, np.uint8)
     try:
-        return np.memmap(side, np.uint8, "r", offset=info.offset or 0, shape=info.length)
+        return np.memmap(side, np.uint8, "r", offset=info.offset or 0, shape=length)
     except ValueError as error:
         raise LrxError(f"{side}: is truncated: it ends before the weights {tensor.name}.") from error
+
+
+def _byte_count(tensor: TensorProto) -> int:
+    """What the tensor's shape and type take. Types of fewer than eight bits, such as INT4, are packed."""
+    packed = re.match(r"(?:U?INT|FLOAT)([246])(?!\d)", TensorProto.DataType.Name(tensor.data_type))
+    bits = int(packed[1]) if packed else 8 * onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
+    return (math.prod(tensor.dims) * bits + 7) // 8
 
 
 def _detach(tensor: TensorProto) -> None:

@@ -16,6 +16,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from lrx.core.errors import LrxError
 from lrx.core.tensors import Array, TensorSpec
+from lrx.graph.batch_axes import batch_dim
 
 LARGE = 4096  # bytes; smaller tensors stay in the graph, where shape inference reads them
 FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE)
@@ -47,18 +48,24 @@ class Model:
         return {tensor.name: tensor for tensor in self.proto.graph.initializer}
 
     @cached_property
+    def fed(self) -> list[onnx.ValueInfoProto]:
+        """The declarations of `inputs`, which also name their free axes."""
+        return [value for value in self.proto.graph.input if value.name not in self.initializers]
+
+    @cached_property
     def inputs(self) -> tuple[TensorSpec, ...]:
         """The inputs that must be fed."""
-        return tuple(declared_spec(value) for value in self.proto.graph.input if value.name not in self.initializers)
+        return tuple(map(declared_spec, self.fed))
 
     @cached_property
     def outputs(self) -> tuple[TensorSpec, ...]:
         return tuple(declared_spec(value) for value in self.proto.graph.output)
 
-    @property
+    @cached_property
     def fixed_batch(self) -> int | None:
         """The batch size, where the model takes only one."""
-        return self.inputs[0].shape[0] if self.inputs and self.inputs[0].shape else None
+        batch = batch_dim(self.fed)
+        return batch if isinstance(batch, int) else None
 
     @property
     def opset(self) -> int:

@@ -6,7 +6,7 @@ import onnx_graphsurgeon as gs
 
 from lrx.core.tensors import Array
 from lrx.graph.draft import Draft, upstream
-from lrx.graph.model import Model, without_shapes
+from lrx.graph.model import Model
 
 
 def extract(model: Model, outputs: Sequence[str], given: Mapping[str, Array] | None = None) -> Model:
@@ -44,15 +44,3 @@ def frontier(draft: Draft, reached: Iterable[str], varying: set[str]) -> list[st
 
     known = (*draft.graph.inputs, *(tensor for node in done for tensor in node.outputs))
     return [tensor.name for tensor in known if tensor.name in varying and awaited(tensor)]
-
-
-def with_free_batch(model: Model) -> Model:
-    """`model` declared to take any batch size. Whether it can is for a run to show."""
-    if model.fixed_batch is None:
-        return model
-    proto = without_shapes(model.proto)
-    for value in (*proto.graph.input, *proto.graph.output):
-        dims = value.type.tensor_type.shape.dim
-        if value.name not in model.initializers and dims and dims[0].dim_value == model.fixed_batch:
-            dims[0].dim_param = "batch"
-    return Model(proto, model.blobs)

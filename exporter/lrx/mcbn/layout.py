@@ -2,29 +2,40 @@
 
 from collections.abc import Sequence
 
-from lrx.core.errors import LrxError
-from lrx.evaluate.shapes import example_feeds, measure_dtypes, measure_shapes, shapes_in_runs
+from lrx.core.errors import LrxError, OutOfMemoryError
+from lrx.evaluate.shapes import example_feeds, measure_dtypes, measure_shapes
 from lrx.graph.constants import dependents
 from lrx.graph.draft import Draft
+from lrx.graph.free_batch import with_free_batch
 from lrx.graph.layers import Norm
 from lrx.graph.model import Model
-from lrx.graph.parts import with_free_batch
+from lrx.graph.parts import extract
 from lrx.passes.stacking import Layout
+from lrx.runtime.agreement import same_values
+from lrx.runtime.session import Session
 
 _ROWS = (2, 3)
 _SEQUENCES = ("SplitToSequence", "SequenceConstruct", "SequenceInsert", "SequenceErase", "SequenceMap", "Loop")
 
 
 def freed(model: Model) -> Model | None:
-    """`model` with a free batch size, or None if its size is built into the graph."""
+    """`model` with a free batch size, or None if that changes its answers or stops it from running."""
     if model.fixed_batch is None:
         return model
-    free, name = with_free_batch(model), model.outputs[0].name
+    free = with_free_batch(model)
+    name = model.outputs[0].name
     try:
-        runs = shapes_in_runs(free, [name], *(example_feeds(free, rows) for rows in _ROWS))
+        fixed_session = Session(extract(model, [name]), optimize=False)
+        free_session = Session(extract(free, [name]), optimize=False)
+        for rows in _ROWS:
+            feeds = example_feeds(free, rows)
+            if not same_values(free_session.run(feeds)[name], fixed_session.run_rows(feeds)[name]):
+                return None
+    except OutOfMemoryError:
+        raise
     except LrxError:
         return None
-    return free if all(run[name] == (rows, *runs[0][name][1:]) for run, rows in zip(runs, _ROWS, strict=True)) else None
+    return free
 
 
 def layout_of(model: Model, norms: Sequence[Norm]) -> Layout:

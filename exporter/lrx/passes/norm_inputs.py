@@ -22,6 +22,7 @@ from lrx.graph.model import Model, copied, stored_tensors
 
 METADATA_KEY = "lrx.mcbn"
 FORMAT_VERSION = 1
+_FINGERPRINT_KEY = "lrx.fingerprint"  # the digest of these weights, and the fingerprint that stands for it
 
 
 def select_norms(model: Model, globs: Sequence[str] = ()) -> list[Norm]:
@@ -84,6 +85,21 @@ def with_statistics(exposed: Model, statistics: Feeds) -> Model:
 
 def fingerprint(model: Model) -> str:
     """A digest of a plain model's weights that their names, their order and a trip through `expose` leave alone."""
+    digest = _digest(model)
+    current, _, original = model.metadata.get(_FINGERPRINT_KEY, "").partition(" ")
+    return original if digest == current else digest
+
+
+def with_fingerprint_of(source: Model, respelled: Model) -> Model:
+    """`respelled`, which computes what `source` does, keeping the fingerprint of `source` while its weights last."""
+    if all(norm.obstacle for norm in find_norms(source)):  # no statistics can have been recorded from it as it was
+        return respelled
+    original = fingerprint(source)
+    current = _digest(respelled)
+    return respelled.with_metadata({_FINGERPRINT_KEY: None if current == original else f"{current} {original}"})
+
+
+def _digest(model: Model) -> str:
     norms = [norm for norm in find_norms(model) if not norm.obstacle]
     rest = Draft(expose(model, norms)).finish(prune=True)
     contents = [values for norm in norms for values in norm.parameters[2:]]

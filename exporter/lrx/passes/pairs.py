@@ -25,6 +25,8 @@ from lrx.graph.layers import Layer, Norm
 from lrx.graph.model import Model
 from lrx.graph.tails import norm_after, per_channel, sole_reader
 
+_Shared = dict[tuple[object, ...], list[tuple[Array, gs.Tensor]]]  # the factors stored so far, by weight and type
+
 
 class Form(Choice):
     CHANNEL = "channel"  # also the one form of a linear layer
@@ -56,29 +58,46 @@ class Factors:
 
 
 def replace_layers(model: Model, replacements: Iterable[Factors]) -> Model:
-    """A new model with each layer replaced. Tensors outside the layers keep their names."""
+    """A new model with each layer replaced. Tensors outside the layers keep their names.
+
+    Layers that shared a weight also share its factors, where those are the same.
+    """
     draft = Draft(model)
+    shared: _Shared = {}
     for factors in replacements:
         output = draft.tensor(factors.layer.output)
         node = output.inputs[0]
         bias = _shifted_bias(draft, node, factors)
-        draft.replace(output, _chain(draft, node, factors, bias))
+        draft.replace(output, _chain(draft, node, factors, bias, shared))
     return draft.finish()
 
 
-def _chain(draft: Draft, node: gs.Node, factors: Factors, bias: gs.Tensor | None) -> gs.Variable:
+def _chain(draft: Draft, node: gs.Node, factors: Factors, bias: gs.Tensor | None, shared: _Shared) -> gs.Variable:
     layer, x = factors.layer, node.inputs[0]
     assert layer.weight is not None
     names = [f"{layer.name}.first", f"{layer.name}.second"] if len(factors.kernels) == 2 else [layer.name]
     if len(names) == 1:
         draft.release(node.name)
     for name, kernel, attrs in zip(names, factors.kernels, _attributes(factors), strict=True):
-        stored = _like(draft, f"{name}.weight", kernel.T if layer.op == "MatMul" else kernel, layer.weight)
+        stored = _factor(draft, f"{name}.weight", kernel.T if layer.op == "MatMul" else kernel, layer.weight, shared)
         if bias is not None and not any(bias is old for old in node.inputs):
             attrs.pop("beta", None)  # a new bias has it multiplied in
         biases = [bias] if bias is not None and name == names[-1] and layer.op != "MatMul" else []
         x = draft.op(layer.op, x, stored, *biases, name=name, **attrs)
     return draft.op("Add", x, bias) if bias is not None and layer.op == "MatMul" else x
+
+
+def _factor(draft: Draft, name: str, values: Array, like: Weight, shared: _Shared) -> gs.Tensor:
+    """Store a factor of the weight `like`, unless another of its readers already has."""
+    earlier = shared.setdefault((like.source, like.values.dtype, like.dtype), []) if like.shared else []
+    for known, tensor in earlier:
+        if np.array_equal(known, values):
+            return tensor
+        if values.ndim == 2 and np.array_equal(known.T, values):  # a Gemm and a MatMul hold it in opposite ways
+            return draft.op("Transpose", tensor, perm=[1, 0])
+    stored = _like(draft, name, values, like)
+    earlier.append((values, stored))
+    return stored
 
 
 def _attributes(factors: Factors) -> list[dict[str, Any]]:

@@ -1,5 +1,6 @@
 """One session layer for the CPU and CUDA, on IOBinding with reused buffers."""
 
+import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -10,13 +11,16 @@ from pathlib import Path
 import numpy as np
 import onnxruntime as ort
 
-from lrx.core.errors import LrxError, first_line
+from lrx.core.cpus import usable_cpus
+from lrx.core.errors import LrxError, first_line, memory_failure
 from lrx.core.progress import note
 from lrx.core.tensors import Array, Feeds
+from lrx.graph.batch_axes import batch_axis, batch_dim
 from lrx.graph.model import OWN_PREFIX, Model, copied, refer
 from lrx.runtime.devices import CPU, CPU_PROVIDER, CUDA_PROVIDER, SILENT, Device
 
 _KEPT_SHAPES = 8  # input shapes with buffers of their own; text of every length would otherwise fill the device
+_SPIN_MICROSECONDS = 100  # bridges the gap between two nodes; a longer wait takes the core from another job
 _ORDINARY_RUN = -1  # the gpu_graph_id that neither captures nor replays
 _NOT_REPLAYABLE = {"If", "Loop", "Scan", "NonZero", "Unique", "Compress", "NonMaxSuppression"}
 
@@ -54,6 +58,8 @@ class Session:
         self.device = device
         self._inputs, self._fixed_batch = model.inputs, model.fixed_batch
         self._names = [spec.name for spec in model.outputs]
+        batch = batch_dim(model.fed)
+        self._declared_axes = {value.name: batch_axis(value, batch) for value in model.proto.graph.output}
         self._slots: dict[tuple[tuple[int, ...], ...], _Slot] = {}
         self._widest = 0
         self._replay = capture and device.accelerated
@@ -73,10 +79,10 @@ class Session:
         return self._execute(self._upload(feeds))
 
     def run_rows(self, feeds: Mapping[str, Array]) -> Feeds:
-        """Run a batch of any size, on a model whose inputs and outputs all have the batch first.
+        """Run a batch of any size, on a model whose inputs and first output have the batch first.
 
         The batch is cut and padded to the model's fixed size. On a GPU a short batch is padded to the widest so far,
-        since every new shape costs another cuDNN search.
+        since every new shape costs another cuDNN search. A further output may have the batch anywhere, or nowhere.
         """
         rows = len(feeds[self._inputs[0].name])
         width = self._width(rows)
@@ -84,7 +90,14 @@ class Session:
             self.run({spec.name: _padded(feeds[spec.name][start : start + width], width) for spec in self._inputs})
             for start in range(0, rows, width)
         ]
-        return {name: _joined([part[name] for part in parts], name, width)[:rows] for name in self._names}
+        first = self._names[0]
+        if self._batch_axis(first, parts[0][first], width) != 0:
+            shape = list(parts[0][first].shape)
+            raise LrxError(f"The output {first} has shape {shape} for {width} inputs: the batch is not first.")
+        return {
+            name: _joined([part[name] for part in parts], self._batch_axis(name, parts[0][name], width), rows)
+            for name in self._names
+        }
 
     def run_passes(self, feeds: Mapping[str, Array], name: str, values: list[Array]) -> Iterator[Feeds]:
         """Run one batch once for each value of the input `name`. The other inputs are uploaded only once."""
@@ -102,6 +115,11 @@ class Session:
     def _width(self, rows: int) -> int:
         self._widest = max(self._widest, rows)
         return self._fixed_batch or (self._widest if self.device.accelerated else rows)
+
+    def _batch_axis(self, name: str, output: Array, width: int) -> int | None:
+        """The declared one, since another axis may be as long by chance; otherwise the first that is as long."""
+        fitting = [axis for axis, size in enumerate(output.shape) if size == width]
+        return self._declared_axes[name] if self._declared_axes[name] in fitting else next(iter(fitting), None)
 
     def _upload(self, feeds: Mapping[str, Array]) -> _Slot:
         arrays = self._validated(feeds)
@@ -162,6 +180,8 @@ def load_error(path: Path) -> str | None:
     try:
         ort.InferenceSession(path, options, CPU.providers(), enable_fallback=0)
     except Exception as error:
+        if exhausted := memory_failure(error):
+            raise exhausted from error
         return first_line(error)
     return None
 
@@ -169,6 +189,9 @@ def load_error(path: Path) -> str | None:
 def _options(optimize: bool, spin: bool = False) -> ort.SessionOptions:
     options = ort.SessionOptions()
     options.log_severity_level = SILENT
+    if "ORT_INTRA_OP_NUM_THREADS" not in os.environ:  # left alone, it pins a thread to every core of the machine
+        options.intra_op_num_threads = usable_cpus(physical=True)
+    options.add_session_config_entry("session.intra_op.spin_duration_us", str(_SPIN_MICROSECONDS))
     options.add_session_config_entry("session.force_spinning_stop", str(int(not spin)))
     if not optimize:
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -208,7 +231,8 @@ def _explained(verb: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # ONNX Runtime's errors share no base class
-        raise LrxError(f"ONNX Runtime cannot {verb} the model: {first_line(error)}") from error
+        problem = LrxError(f"ONNX Runtime cannot {verb} the model: {first_line(error)}")
+        raise memory_failure(error) or problem from error
 
 
 def _padded(array: Array, rows: int) -> Array:
@@ -216,9 +240,9 @@ def _padded(array: Array, rows: int) -> Array:
     return array if len(array) == rows else np.concatenate([array, np.repeat(array[-1:], rows - len(array), axis=0)])
 
 
-def _joined(parts: list[Array], name: str, width: int) -> Array:
-    if parts[0].shape[:1] != (width,):
-        raise LrxError(
-            f"The output {name} has shape {list(parts[0].shape)} for {width} inputs: the batch is not first."
-        )
-    return parts[0] if len(parts) == 1 else np.concatenate(parts)
+def _joined(parts: list[Array], axis: int | None, rows: int) -> Array:
+    """One output of several runs, without the padding. Without a batch axis, the runs' values follow each other."""
+    if axis is None:
+        return parts[0] if len(parts) == 1 else np.concatenate([np.atleast_1d(part) for part in parts])
+    whole = parts[0] if len(parts) == 1 else np.concatenate(parts, axis)
+    return whole[(slice(None),) * axis + (slice(rows),)]

@@ -1,0 +1,61 @@
+"""Bringing a model, as it was downloaded, into the one form that the commands work on."""
+
+from pathlib import Path
+
+from lrx.core.errors import LrxError, OutOfMemoryError
+from lrx.core.progress import note
+from lrx.core.tensors import Feeds
+from lrx.evaluate.shapes import example_feeds
+from lrx.graph.batch_first import with_batch_first
+from lrx.graph.model import Model
+from lrx.graph.opsets import OLDEST_OPSET, converted
+from lrx.graph.stored_weights import with_weights_folded, without_weight_inputs
+from lrx.passes.norm_inputs import with_fingerprint_of
+from lrx.runtime.agreement import same_values
+from lrx.runtime.session import Session
+
+
+def normalised(source: Model, file: Path) -> Model:
+    """The same function in opset 11 or later, with its layers' weights stored and the batch first in every input."""
+    model = _in_a_newer_opset(source, file) if 0 < source.opset < OLDEST_OPSET else source
+    model = with_batch_first(with_weights_folded(without_weight_inputs(model), _constant_outputs))
+    return source if model is source else with_fingerprint_of(source, model)
+
+
+def _in_a_newer_opset(old: Model, file: Path) -> Model:
+    try:
+        new = converted(old)
+        _require_same_outputs(with_batch_first(old), with_batch_first(new))
+    except OutOfMemoryError:
+        raise
+    except LrxError as error:
+        raise LrxError(
+            f"{file}: has opset {old.opset}, where lrx needs {OLDEST_OPSET} or later, and cannot be converted: "
+            f"{error}. Export it again with a newer opset."
+        ) from error
+    note(f"{file} has opset {old.opset}, so it is read as opset {OLDEST_OPSET}.")
+    return new
+
+
+def _require_same_outputs(old: Model, new: Model) -> None:
+    """The converter does not keep the meaning of every operator."""
+    feeds = example_feeds(old)
+    try:
+        expected = Session(old, optimize=False).run(feeds)
+    except OutOfMemoryError:
+        raise
+    except LrxError:
+        return  # ONNX Runtime has no kernels for opsets below 7, and noise is not a valid input for every model
+    found = Session(new, optimize=False).run(feeds)
+    if differing := [name for name in expected if not same_values(found[name], expected[name])]:
+        raise LrxError(f"onnx's converter changes the values of its output {differing[0]}")
+
+
+def _constant_outputs(model: Model) -> Feeds:
+    """What ONNX Runtime cannot compute stays in the graph, where its layer is skipped with that reason."""
+    try:
+        return Session(model, optimize=False).run({})
+    except OutOfMemoryError:
+        raise
+    except LrxError:
+        return {}

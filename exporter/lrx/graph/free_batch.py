@@ -1,0 +1,64 @@
+"""Letting a model that was exported for one batch size take any."""
+
+import numpy as np
+import onnx_graphsurgeon as gs
+from onnx import numpy_helper
+
+from lrx.core.tensors import Array
+from lrx.graph.batch_axes import batch_axis
+from lrx.graph.constants import dependents
+from lrx.graph.draft import Draft
+from lrx.graph.model import Model, without_shapes
+
+
+def with_free_batch(model: Model) -> Model:
+    """`model` with the batch size out of its declarations, Reshapes and Resizes.
+
+    A leading size that merely equals the batch size is taken for it too, so only a run can show that this is right.
+    """
+    batch = model.fixed_batch
+    if batch is None:
+        return model
+    draft = Draft(model)
+    varying = dependents(draft, draft.graph.inputs)
+    for node in list(draft.graph.nodes):
+        if node.op == "Reshape" and node.inputs[0].name in varying:
+            _free_reshape(draft, node, batch)
+        elif node.op == "Resize" and node.inputs[0].name in varying:
+            _free_resize(draft, node, batch)
+    edited = draft.finish()
+    proto = without_shapes(edited.proto)
+    for value in (*proto.graph.input, *proto.graph.output):
+        axis = batch_axis(value, batch)
+        if value.name not in edited.initializers and axis is not None and value.type.tensor_type.shape.dim:
+            value.type.tensor_type.shape.dim[axis].dim_param = "batch"
+    return Model(proto, edited.blobs)
+
+
+def _free_reshape(draft: Draft, node: gs.Node, batch: int) -> None:
+    shape = _stored_sizes(draft, node.inputs[1])
+    if shape is None or shape[0] <= 0 or shape[0] % batch:
+        return
+    if -1 not in shape:  # the leading axis may also be the batch merged with heads or positions
+        node.inputs[1] = draft.constant(f"{node.inputs[1].name}.free", np.array([-1, *shape[1:]], np.int64))
+    elif shape[0] == batch:  # 0 copies the input's size, in a new node because the old one may have `allowzero`
+        draft.replace(node.outputs[0], draft.op("Reshape", node.inputs[0], [0, *shape[1:].tolist()]))
+
+
+def _free_resize(draft: Draft, node: gs.Node, batch: int) -> None:
+    sizes = _stored_sizes(draft, node.inputs[3]) if len(node.inputs) > 3 and "axes" not in node.attrs else None
+    if sizes is not None and sizes[0] == batch:
+        rows = draft.op("Gather", draft.op("Shape", node.inputs[0]), [0])
+        node.inputs[3] = draft.op("Concat", rows, sizes[1:], axis=0)
+
+
+def _stored_sizes(draft: Draft, tensor: gs.Tensor) -> Array | None:
+    maker = tensor.inputs[0] if tensor.inputs else None
+    if maker is None:
+        stored = draft.source.initializers.get(tensor.name)
+        sizes = [] if stored is None else draft.source.values(stored)
+    elif maker.op == "Constant" and "value" in maker.attrs:
+        sizes = numpy_helper.to_array(maker.attrs["value"])
+    else:
+        sizes = maker.attrs.get("value_ints", []) if maker.op == "Constant" else []
+    return np.array(sizes, np.int64) if len(sizes) else None

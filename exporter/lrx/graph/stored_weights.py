@@ -1,0 +1,158 @@
+"""Making the weights of layers and BatchNorms plain stored tensors, where an exporter spelled them otherwise."""
+
+import math
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_graphsurgeon as gs
+from onnx import TensorProto, helper
+
+from lrx.core.tensors import Array, Feeds
+from lrx.graph.constants import behind_views, dependents
+from lrx.graph.draft import Draft, upstream
+from lrx.graph.model import FLOATS, LARGE, Model, copied, stored_tensors, subgraphs
+from lrx.graph.parts import extract
+
+_WEIGHTED = ("Gemm", "MatMul", "Conv", "ConvTranspose", "BatchNormalization")
+_ARITHMETIC = (*_WEIGHTED, "Add", "Sub", "Mul", "Div", "PRelu")
+_NOT_FOLDED = ("Random", "Bernoulli", "Multinomial", "Dropout", "Quantize", "Dequantize", "Round", "Bit", "::")
+_FILLERS = ("ConstantOfShape", "Expand", "Tile", "Pad", "Concat")
+_UNQUANTISED = (*FLOATS, TensorProto.INT64, TensorProto.INT32, TensorProto.BOOL)  # the integers are shapes and indices
+_BLOCK = 2**20  # numbers searched at a time
+
+
+def without_weight_inputs(model: Model) -> Model:
+    """`model` without the layers' stored weights among its inputs. Any other input with a default stays one."""
+    listed = {value.name for value in model.proto.graph.input} & model.initializers.keys()
+    if not listed or model.proto.ir_version < 4:  # those versions must list them, and mean nothing by it
+        return model
+    draft = Draft(model)
+    weights = _weight_operands(draft)
+    names = {tensor.name for tensor in (*weights, *(tensor for node in upstream(weights) for tensor in node.inputs))}
+    if not names & listed:
+        return model
+    proto = copied(model.proto)
+    proto.graph.ClearField("input")
+    proto.graph.input.extend(value for value in model.proto.graph.input if value.name not in names)
+    return Model(proto, model.blobs)
+
+
+def with_weights_folded(model: Model, evaluate: Callable[[Model], Feeds]) -> Model:
+    """`model` with the result stored wherever constant operators compute a weight.
+
+    `evaluate` runs a model that has no inputs. Quantised weights stay as they are, and so do those that would take
+    more room once stored.
+    """
+    draft = Draft(model)
+    outputs = {spec.name for spec in model.outputs}
+    computed = [behind_views(tensor)[0] for tensor in _weight_operands(draft)]
+    recipes = {
+        tensor.name: upstream([tensor])
+        for tensor in computed
+        if tensor.inputs and tensor.inputs[0].op != "Constant" and tensor.name not in outputs
+    }
+    recipes = {name: nodes for name, nodes in recipes.items() if _foldable(draft, nodes)}
+    values = evaluate(extract(model, list(recipes))) if recipes else {}
+    recipes = {
+        name: nodes for name, nodes in recipes.items() if name in values and _no_larger(draft, nodes, values[name])
+    }
+    while blocked := _with_sources_in_use(draft, recipes):
+        recipes = {name: nodes for name, nodes in recipes.items() if name not in blocked}
+    narrowed = {name: _narrowed(draft, nodes, values[name]) for name, nodes in recipes.items()}
+    for name, stored in narrowed.items():
+        _store(draft, draft.tensor(name), stored, values[name].dtype)
+    return draft.finish() if narrowed else model
+
+
+def weight_with_nan(model: Model) -> str | None:
+    """The name of a stored tensor that holds NaN. A lone NaN that no arithmetic reads is a filler, as for Where."""
+    graph = model.proto.graph
+    operands = {name for node in graph.node if node.op_type in _ARITHMETIC for name in node.input}
+    named = list(model.initializers.items())
+    for node in graph.node:
+        named += [(node.output[0], attribute.t) for attribute in node.attribute if attribute.HasField("t")]
+        named += [(tensor.name, tensor) for body in subgraphs(node) for tensor in stored_tensors(body)]
+    for name, tensor in named:
+        if tensor.data_type in FLOATS and (math.prod(tensor.dims) > 1 or name in operands):
+            values = model.values(tensor).reshape(-1)
+            if any(np.isnan(values[start : start + _BLOCK]).any() for start in range(0, values.size, _BLOCK)):
+                return name or "a constant"
+    return None
+
+
+def _weight_operands(draft: Draft) -> list[gs.Tensor]:
+    """The weights, biases and statistics that layers and BatchNorms apply to something computed from the input."""
+    varying = dependents(draft, draft.graph.inputs)
+    layers = (node for node in draft.graph.nodes if node.op in _WEIGHTED and node.inputs[0].name in varying)
+    return [tensor for node in layers for tensor in node.inputs[1:] if tensor.name and tensor.name not in varying]
+
+
+def _sources(draft: Draft, nodes: Iterable[gs.Node]) -> dict[str, onnx.TensorProto]:
+    """The stored tensors that `nodes` compute from."""
+    stored = draft.source.initializers
+    sources = {}
+    for node in nodes:
+        sources |= {tensor.name: stored[tensor.name] for tensor in node.inputs if tensor.name in stored}
+        if node.op == "Constant" and "value" in node.attrs:
+            sources[node.outputs[0].name] = node.attrs["value"]
+    return sources
+
+
+def _foldable(draft: Draft, nodes: list[gs.Node]) -> bool:
+    if any(word in node.op for node in nodes for word in _NOT_FOLDED):
+        return False
+    if any(True for node in nodes for _ in subgraphs(draft.origin(node))):
+        return False
+    return all(tensor.data_type in _UNQUANTISED for tensor in _sources(draft, nodes).values())
+
+
+def _no_larger(draft: Draft, nodes: list[gs.Node], values: Array) -> bool:
+    """Not so for a product of thin factors, or a palette. A weight that is merely filled up is always folded."""
+    stored = sum(math.prod(each.dims) for each in _sources(draft, nodes).values() if each.data_type in FLOATS)
+    filled = any(node.op in _FILLERS for node in nodes)
+    return values.dtype.kind == "f" and (filled or values.nbytes < LARGE or values.size <= stored)
+
+
+def _with_sources_in_use(draft: Draft, recipes: dict[str, list[gs.Node]]) -> set[str]:
+    """The weights whose large sources something else reads too, so that the file would hold them twice."""
+    needed = set()
+    waiting = list(draft.graph.outputs) if recipes else []
+    while waiting:
+        tensor = waiting.pop()
+        if tensor.name not in needed and tensor.name not in recipes:
+            needed.add(tensor.name)
+            waiting += [operand for maker in tensor.inputs for operand in maker.inputs]
+    return {
+        name
+        for name, nodes in recipes.items()
+        if any(
+            source in needed and 4 * math.prod(each.dims) >= LARGE for source, each in _sources(draft, nodes).items()
+        )
+    }
+
+
+def _narrowed(draft: Draft, nodes: list[gs.Node], values: Array) -> Array:
+    """`values` in the type of their largest source, such as float16, if that loses nothing."""
+    sources = [each for each in _sources(draft, nodes).values() if each.data_type in FLOATS]
+    if not sources:
+        return values
+    dtype = helper.tensor_dtype_to_np_dtype(max(sources, key=lambda each: math.prod(each.dims)).data_type)
+    if dtype.itemsize >= values.itemsize:
+        return values
+    with np.errstate(over="ignore"):
+        narrow = values.astype(dtype)
+    return narrow if np.array_equal(narrow.astype(values.dtype), values) else values
+
+
+def _store(draft: Draft, tensor: gs.Tensor, values: Array, dtype: np.dtype[Any]) -> None:
+    """Let the readers of `tensor` read stored `values`, under the same name and type."""
+    maker = tensor.inputs[0]  # which may still be needed for its other outputs
+    maker.outputs = [draft.variable("unused") if each is tensor else each for each in maker.outputs]
+    if values.dtype != dtype:
+        draft.replace(tensor, draft.cast(draft.constant(tensor.name, values), dtype))
+        return
+    stored = gs.Constant(tensor.name, values)
+    for reader in list(tensor.outputs):
+        reader.inputs = [stored if each is tensor else each for each in reader.inputs]

@@ -1,0 +1,14 @@
+"""Whether two runs that should compute the same thing did."""
+
+import numpy as np
+
+from lrx.core.tensors import Array
+
+
+def same_values(found: Array, expected: Array) -> bool:
+    """Equal but for rounding, relative to the largest of the values."""
+    if found.shape != expected.shape or expected.dtype.kind != "f":
+        return np.array_equal(found, expected)
+    tolerance = 1e-2 if expected.dtype == np.float16 else 1e-4
+    largest = float(np.abs(expected[np.isfinite(expected)]).max(initial=0))
+    return np.allclose(found, expected, rtol=0, atol=tolerance * largest, equal_nan=True)
