@@ -7,7 +7,7 @@ import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from lrx.core.errors import LrxError
+from lrx.core.errors import LrxError, QualityError
 from lrx.core.progress import watching
 
 if TYPE_CHECKING:
@@ -32,6 +32,7 @@ __all__ = [
     "ExportResult",
     "InspectResult",
     "LrxError",
+    "QualityError",
     "RecordResult",
     "RewriteResult",
     "SampleResult",

@@ -11,10 +11,11 @@ from torch import nn
 import lrx
 from lrx.graph.files import load
 from lrx.graph.layers import find_layers, find_norms
-from lrx.lowrank import compress, costs, refit, speed
+from lrx.lowrank import costs, job, refit, speed
 from lrx.lowrank.allocate import allocate
 from lrx.lowrank.costs import Pair
-from lrx.lowrank.survey import survey_weights
+from lrx.lowrank.sensitivity import measure_sensitivity
+from lrx.runtime.context import Context
 from lrx.runtime.devices import CPU
 from samples.resnet32 import resnet32
 from tests.graphs import model, normal, run, saved
@@ -81,7 +82,7 @@ def test_saved_ranks_replay_and_can_be_edited(digits):
 
 def test_max_drop_reports_on_the_half_that_it_did_not_search(digits):
     result = lrx.rewrite(digits.model, max_drop=1, calib=digits.train, data=digits.test, limit=400)
-    assert result.measured.inputs == 200 and result.measured.drop < 3
+    assert result.measured.inputs == 200 and result.measured.drop <= 1
     assert result.weights_after < result.weights_before / 4
 
 
@@ -112,7 +113,7 @@ def test_the_mean_error_moves_into_the_bias(layer):
         b=normal(10),
     )
     x = normal(3000, 20) + 5
-    error = run(lrx.rewrite("model.onnx", rank=3, calib=x).output, x=x)[0] - run("model.onnx", x=x)[0]
+    error = run(lrx.rewrite("model.onnx", rank=3, calib=x, force=True).output, x=x)[0] - run("model.onnx", x=x)[0]
     assert np.abs(error.mean(axis=0)).max() < 0.05 * error.std()
 
 
@@ -140,22 +141,24 @@ def test_a_class_token_counts_for_what_it_decides(monkeypatch):
     x = normal(300, 40, 32)
     x[:, 0, 4:], x[:, 1:, :4] = 0, 0  # the first token lies in directions of its own
     source = lrx.export(ClassToken(), input_shape=(40, 32)).output
-    weighed = lrx.rewrite(source, rank=8, layers=["fc1"], calib=x).held_out.closeness.relative_error
-    monkeypatch.setattr(compress, "first_token_shares", lambda *_: {})
-    assert weighed < 0.7 * lrx.rewrite(source, rank=8, layers=["fc1"], calib=x).held_out.closeness.relative_error
+    options = {"rank": 8, "layers": ["fc1"], "calib": x, "force": True}
+    weighed = lrx.rewrite(source, **options).held_out.closeness.relative_error
+    monkeypatch.setattr(job, "first_token_shares", lambda *_: {})
+    assert weighed < 0.7 * lrx.rewrite(source, **options).held_out.closeness.relative_error
 
 
 def test_allocation_is_near_the_best_of_all_choices():
     decays = {"a": 0.97, "b": 0.8, "c": 0.6}
     text = "g (float[N, 24] x) => (float[N, 24] y) { [a] s = MatMul(x, a) [b] t = MatMul(s, b) [c] y = MatMul(t, c) }"
-    surveyed = survey_weights(find_layers(model(text, **{k: np.diag(v ** np.arange(24)) for k, v in decays.items()})))
+    source = model(text, **{k: np.diag(v ** np.arange(24)) for k, v in decays.items()})
+    surveyed = measure_sensitivity(job.PairingJob(source, find_layers(source)), Context()).weights
 
     def harm(pairs):
-        return sum(each.harm["channel"][pair.rank] for each, pair in zip(surveyed, pairs, strict=True) if pair)
+        return sum(each.output_error["channel"][pair.rank] for each, pair in zip(surveyed, pairs, strict=True) if pair)
 
-    pairs, saving = allocate(surveyed, costs.weights, 576, {})
+    pairs, saving = allocate(surveyed, lambda layers, pair: costs.weights(layers[0], pair), 576, {})
     choices = itertools.product([None, Pair(4), Pair(8)], repeat=3)
-    best = min(harm(c) for c in choices if sum(576 - costs.weights(surveyed[0].layer, p) for p in c) >= 576)
+    best = min(harm(c) for c in choices if sum(576 - costs.weights(surveyed[0].layers[0], p) for p in c) >= 576)
     assert saving >= 576 and harm([pairs.get(name) for name in decays]) == pytest.approx(best)
 
 
@@ -164,7 +167,7 @@ def test_a_sweep_is_one_rewrite_and_check_for_each_rank(digits, layers):
     result = lrx.sweep(digits.model, digits.test, ranks=[20, 9, 3], layers=layers)
     assert result.dense.nll == pytest.approx(lrx.check(digits.model, digits.test).nll, abs=1e-6)
     for row in result.rows:
-        rewritten = lrx.rewrite(digits.model, rank=row.rank, layers=layers, force=True)
+        rewritten = lrx.rewrite(digits.model, "a.onnx", rank=row.rank, layers=layers, force=True)
         checked = lrx.check(rewritten.output, digits.test, against=digits.model)
         assert (row.top1, row.nll, row.kl) == pytest.approx((checked.top1, checked.nll, checked.kl), abs=1e-5)
         assert row.model_weights == rewritten.weights_after

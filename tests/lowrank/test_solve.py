@@ -3,9 +3,12 @@ import pytest
 from scipy.optimize import minimize
 
 from lrx.lowrank import solve as solving
-from lrx.lowrank.solve import solve
 from lrx.lowrank.svd import decompose
 from tests.graphs import normal, truncated
+
+
+def solve(prior, x, rows, y, gate, rank, taps):
+    return solving.solve(solving.Regression(prior, x, rows, y, gate), rank, taps, solving.SolverOptions())
 
 
 def problem(features=12, outputs=8, rows=4000):

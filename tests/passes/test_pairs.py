@@ -6,9 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import lrx
+from lrx.calibration.rows import input_rows, output_rows, positions
 from lrx.graph.layers import find_layers
 from lrx.lowrank.costs import Pair, forms, sides
-from lrx.lowrank.rows import input_rows, output_rows, positions
 from lrx.lowrank.svd import as_matrix, decompose, projected
 from lrx.passes.pairs import replace_layers
 from tests.graphs import model, normal, run, saved, truncated

@@ -1,7 +1,7 @@
 """`lrx bench`: latency and throughput."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from lrx.api.opening import open_model, require_range
 from lrx.core.errors import LrxError
 from lrx.core.files import PathLike
 from lrx.core.progress import note, track
+from lrx.evaluate.compare import renamed_for
 from lrx.evaluate.shapes import example_feeds
 from lrx.evaluate.timing import race
 from lrx.runtime.devices import choose_device
@@ -27,6 +28,7 @@ class Timing:
     p99_ms: float
     throughput: float  # inputs a second, at the median latency
     speedup: float | None  # the reference's median latency over this one
+    speedup_range: tuple[float, float] | None  # the 10th and 90th percentiles of that ratio, round by round
 
 
 @dataclass(frozen=True)
@@ -61,13 +63,15 @@ def bench(
     target, timings = choose_device(device), []
     sessions = [Session(each.model, target, announce=True, capture=True) for each in opened]
     for size in track(batch_sizes, "Timing"):
-        values = example_feeds(opened[0].model, size, announce=size == batch_sizes[0]).values()
-        feeds = {spec.name: x for each in opened for spec, x in zip(each.model.inputs, values, strict=True)}
-        latencies = race([partial(session.run, feeds) for session in sessions], seconds=seconds, runs=5)
+        values = example_feeds(opened[0].model, size, announce=size == batch_sizes[0])
+        feeds = [renamed_for(each.model, values) for each in opened]
+        runs = [partial(session.run, fed) for session, fed in zip(sessions, feeds, strict=True)]
+        latencies = race(runs, seconds=seconds, runs=5)
         percentiles = 1e3 * np.percentile(latencies, [50, 90, 99], axis=1).T
         for index, (p50, p90, p99) in enumerate(percentiles.tolist()):
-            speedup = float(percentiles[1, 0] / p50) if index == 0 and against is not None else None
-            timings.append(
-                Timing(opened[index].path, size, latencies.shape[1], p50, p90, p99, 1e3 * size / p50, speedup)
-            )
+            timing = Timing(opened[index].path, size, latencies.shape[1], p50, p90, p99, 1e3 * size / p50, None, None)
+            if index == 0 and against is not None:
+                low, high = np.percentile(latencies[1] / latencies[0], [10, 90]).tolist()
+                timing = replace(timing, speedup=float(percentiles[1, 0] / p50), speedup_range=(low, high))
+            timings.append(timing)
     return BenchResult(opened[0].path, None if against is None else opened[1].path, str(target), tuple(timings))

@@ -1,19 +1,25 @@
 """`lrx check`: accuracy on data, and closeness to a reference model."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Unpack
+
+import numpy as np
 
 from lrx.api.opening import Opened, Reading, open_model, require_range
 from lrx.core.errors import LrxError
 from lrx.core.files import PathLike
+from lrx.core.preprocessing import Preprocessing
 from lrx.core.progress import note
+from lrx.core.tasks import Task
+from lrx.core.tensors import Array
 from lrx.data.batch import Batch, row_names
-from lrx.evaluate.compare import compare
+from lrx.data.classes import ClassIndex
+from lrx.evaluate.compare import Comparison, Reference, compare
 from lrx.evaluate.scores import Accuracy, Closeness
-from lrx.evaluate.shapes import example_feeds
-from lrx.evaluate.subject import best_batch_size, prepare, watched
-from lrx.runtime.devices import choose_device
+from lrx.evaluate.shapes import example_feeds, example_shapes
+from lrx.evaluate.subject import Subject, best_batch_size, prepare, watched
+from lrx.runtime.devices import Device, choose_device
 
 _MADE_UP = 8  # inputs, when there is no data
 
@@ -27,6 +33,8 @@ class CheckResult(Closeness, Accuracy):
     device: str
     reference: Accuracy | None
     drop: float | None  # see `max_drop` in `check`
+    drop_interval: tuple[float, float] | None  # 95%
+    drop_unit: str | None
     max_drop: float | None
     passed: bool
 
@@ -41,10 +49,11 @@ def check(
     batch_size: int | None = None,
     **reading: Unpack[Reading],
 ) -> CheckResult:
-    """Score `model` on `data`, and compare it with the reference `against`.
+    """Score `model` on `data`, and compare it with the reference `against`. Each reads the data as it stores.
 
-    The check fails if more than `max_drop` points of top-1 are lost. Without labels the points are those of agreement,
-    and for regression they are the percentage by which RMSE rose. Without data, only the outputs on noise are compared.
+    The check fails if more than `max_drop` points are lost, or if the data is too little to tell. The points are those
+    of top-1, or of mIoU for segmentation and multilabel; without labels, the reference's predictions stand in for
+    them. For regression they are the percentage by which RMSE rose. Without data, the outputs are compared on noise.
     """
     require_range("--max-drop", max_drop, 0)
     if max_drop is not None and (against is None or data is None):
@@ -52,24 +61,16 @@ def check(
     if data is None and against is None:
         raise LrxError("There is nothing to check against. Add --data DATA, --against REFERENCE.onnx, or both.")
     opened = open_model(model, reading)
-    other = None if against is None else open_model(against, reading)
-    if other:
-        _require_same_inputs(opened, other)
-    subject, target = opened.subject(), choose_device(device)
-    reference = prepare(other.model, subject.task, other.preprocessing) if other else None
+    other = None if against is None else _open_reference(against, opened)
+    subject = opened.subject()
+    target = choose_device(device)
     if data is None:
-        note("There is no --data, so the outputs are compared on noise. That says nothing of accuracy.")
-        feeds = example_feeds(opened.model, _MADE_UP)
-        batch = Batch(feeds, None, row_names(range(opened.model.fixed_batch or _MADE_UP)))
-        found = compare(subject, reference, [batch], target)
+        assert other is not None
+        found = _on_noise(opened, other, target)
     else:
-        dataset = opened.data(data, subject)
-        if not (dataset.labelled or other):
-            subject.require_task()
-            raise LrxError(f"{dataset.title}: has no labels. Give labelled data, or compare with --against.")
-        size = best_batch_size(opened.model, target, batch_size)
-        found = compare(subject, reference, watched(dataset, size, "Checking"), target)
-    if max_drop is not None and found.drop is None:
+        found = _on_data(opened, other, data, target, best_batch_size(opened.model, target, batch_size))
+    loss = found.loss
+    if max_drop is not None and loss is None:
         subject.require_task()
         raise LrxError("--max-drop: a regression model's drop is measured on targets, and the data has none.")
     return CheckResult(
@@ -82,18 +83,86 @@ def check(
         device=str(target),
         reference=found.reference if other else None,
         drop=found.drop,
+        drop_interval=(loss.low, loss.high) if loss else None,
+        drop_unit=loss.unit if loss else None,
         max_drop=max_drop,
-        passed=max_drop is None or (found.drop or 0) <= max_drop + 1e-9,
+        passed=max_drop is None or (loss is not None and loss.within(max_drop)),
     )
 
 
-def _require_same_inputs(opened: Opened, other: Opened) -> None:
+def _open_reference(path: PathLike, opened: Opened) -> Opened:
+    """A reference that stores no preprocessing, as a file from another exporter does not, takes the model's."""
+    other = open_model(path, opened.reading)
     if len(opened.model.inputs) != len(other.model.inputs):
         raise LrxError(f"--against {other.path}: takes other inputs than {opened.path}.")
-    ours, theirs = opened.preprocessing, other.preprocessing
-    if (
-        ours.named
-        and theirs.named
-        and (ours.normalize, ours.mean, ours.std) != (theirs.normalize, theirs.mean, theirs.std)
-    ):
-        raise LrxError(f"--against {other.path}: stores another normalisation than {opened.path}. Check each apart.")
+    ours = opened.preprocessing
+    theirs = other.preprocessing
+    if not theirs.named:
+        theirs = replace(ours, target_mean=None, target_std=None).overridden_by(theirs)
+    theirs = replace(theirs, classes=theirs.classes or ours.classes, target=theirs.target or ours.target)
+    return replace(other, preprocessing=theirs)
+
+
+def _on_noise(opened: Opened, other: Opened, device: Device) -> Comparison:
+    note("There is no --data, so the outputs are compared on noise. That says nothing of accuracy.")
+    if opened.preprocessing.named and _input_recipe(opened.preprocessing) != _input_recipe(other.preprocessing):
+        raise LrxError(
+            f"--against {other.path}: stores another preprocessing (resize, normalisation or columns) than "
+            f"{opened.path}, which noise cannot test. Add --data DATA."
+        )
+    subject = opened.subject()
+    reference = Reference(_as_reference(other, subject), class_order=_class_order(opened, other, subject.task))
+    batch = Batch(example_feeds(opened.model, _MADE_UP), None, row_names(range(opened.model.fixed_batch or _MADE_UP)))
+    return compare(subject, reference, [batch], device)
+
+
+def _on_data(opened: Opened, other: Opened | None, data: object, device: Device, batch_size: int) -> Comparison:
+    subject = opened.subject()
+    dataset = opened.data(data, subject)
+    reference = None
+    if other:
+        theirs = _as_reference(other, subject)
+        order = _class_order(opened, other, subject.task)
+        alike = order is None and _reads_alike(opened, other)
+        reference = Reference(theirs, None if alike else other.data(data, theirs).batches(batch_size), order)
+    elif not dataset.labelled:
+        subject.require_task()
+        raise LrxError(f"{dataset.title}: has no labels. Give labelled data, or compare with --against.")
+    return compare(subject, reference, watched(dataset, batch_size, "Checking"), device)
+
+
+def _as_reference(other: Opened, subject: Subject) -> Subject:
+    if subject.task is None:
+        return replace(subject, model=other.model)
+    return prepare(other.model, subject.task, other.preprocessing)
+
+
+def _input_recipe(preprocessing: Preprocessing) -> Preprocessing:
+    return replace(preprocessing, classes=None, target=None, target_mean=None, target_std=None)
+
+
+def _reads_alike(opened: Opened, other: Opened) -> bool:
+    def sizes(each: Opened) -> list[object]:
+        return sorted(((spec.shape or ())[1:] for spec in each.model.inputs), key=str)
+
+    examples = [sorted(example_shapes(each.model).values()) for each in (opened, other)]
+    same_examples = not all(examples) or examples[0] == examples[1]
+    same_sizes = sizes(opened) == sizes(other) or any(spec.shape is None for spec in other.model.inputs)
+    return _input_recipe(opened.preprocessing) == _input_recipe(other.preprocessing) and same_sizes and same_examples
+
+
+def _class_order(opened: Opened, other: Opened, task: Task | None) -> Array | None:
+    """Where each of the model's classes is among the reference's, or None if the order is the same."""
+    ours = opened.preprocessing.classes
+    theirs = other.preprocessing.classes
+    if not ours or not theirs or ours == theirs or task in (None, Task.REGRESSION):
+        return None
+    index = ClassIndex(theirs)
+    where = f"--against {other.path}"
+    order = [theirs.index(name) if name in theirs else index.find(name, where) for name in ours if name in index]
+    if sorted(order) != list(range(len(theirs))) or len(ours) != len(theirs):
+        raise LrxError(
+            f"{where}: stores other classes than {opened.path}. If they are the same classes in the same order, "
+            "name them for both with --classes FILE."
+        )
+    return None if order == sorted(order) else np.array(order)

@@ -55,7 +55,7 @@ class Opened:
 
     def subject(self, edited: Model | None = None) -> Subject:
         """The model, or an edited version of it, ready to be scored."""
-        return self._subject if edited is None else prepare(edited, self._subject.task, self.preprocessing)
+        return self._subject if edited is None else self._subject.edited(edited)
 
     @cached_property
     def _subject(self) -> Subject:

@@ -1,27 +1,36 @@
 """`lrx rewrite`: low-rank pairs, BatchNorm statistics as inputs, or both."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Unpack
 
 from lrx.api.opening import Opened, Reading, open_model, require_range, write_model
-from lrx.api.targets import Target, reach
+from lrx.calibration.data import draw_calibration
 from lrx.core.errors import LrxError
-from lrx.core.files import PathLike
+from lrx.core.files import PathLike, all_or_none
+from lrx.core.provenance import origin_of, require_same_origin
 from lrx.core.results import bulky
 from lrx.core.tensors import Array
-from lrx.evaluate.compare import Comparison, compare
-from lrx.evaluate.subject import best_batch_size
+from lrx.evaluate.compare import Comparison
+from lrx.evaluate.subject import best_batch_size, refuse_bundle
 from lrx.graph.layers import Layer, Norm, find_layers, find_norms, matching
 from lrx.graph.model import Model
 from lrx.lowrank import costs
-from lrx.lowrank.calibration import calibration
-from lrx.lowrank.compress import Compressed, Compressor
+from lrx.lowrank.budget import least_fraction, mac_budget, plan_within, weight_budget
 from lrx.lowrank.costs import Footprint, Pair
-from lrx.lowrank.plan import Plan, write_ranks
+from lrx.lowrank.job import PairingJob, with_tokens_weighed
+from lrx.lowrank.plan import plan_ranks
+from lrx.lowrank.ranks_file import write_ranks
+from lrx.lowrank.sensitivity import measure_sensitivity
 from lrx.lowrank.svd import singular_values
 from lrx.passes.norm_inputs import expose, select_norms
+from lrx.rewriting.goal import RankGoal, one_goal, stated_ranks
+from lrx.rewriting.search import require_enough_data, smallest_within
+from lrx.rewriting.stages import Rewritten, fit_pairs, run_stages
+from lrx.rewriting.verify import Judge, require_intact
+from lrx.runtime.context import Context
 from lrx.runtime.devices import CPU, choose_device
 
 
@@ -86,74 +95,109 @@ def rewrite(
 ) -> RewriteResult:
     """Write a rewritten model to `output`, by default the model's name with the options in it.
 
-    Give at most one target. `rank` and `ratio` (of the output features) touch linear layers, unless the `layers` globs
-    name others. `params` and `macs` are the fraction that remains, and `max_drop` searches for the smallest model that
-    loses no more on `data`. With `calib`, factors are fitted to data; without, they are the truncated SVD.
+    Give at most one way to choose the ranks. `rank` and `ratio` (of the output features) touch linear layers, unless
+    the `layers` globs name others. `params` and `macs` are the fraction that remains, and `max_drop` searches for the
+    smallest model that loses no more on `data`. With `calib`, factors are fitted to data; without, they are the SVD's.
+    A model whose answers collapse on `data`, or on held-out inputs of `calib`, raises `QualityError` unless `force`.
     """
     require_range("--seed", seed, 0)
-    target = Target.chosen(rank=rank, ratio=ratio, params=params, macs=macs, max_drop=max_drop, load_ranks=load_ranks)
+    goal = one_goal(rank=rank, ratio=ratio, params=params, macs=macs, max_drop=max_drop, load_ranks=load_ranks)
     mcbn = mcbn or bool(mcbn_layers)
-    _require_sense(target, mcbn, force, layers=layers or None, calib=calib, data=data, save_ranks=save_ranks)
+    _require_sense(goal, mcbn, force, layers=layers or None, calib=calib, data=data, save_ranks=save_ranks)
+
     opened = open_model(model, reading, prefer_default=True)
-    tags = [opened.path.stem, *([target.tag] if target else []), *["mcbn"] * mcbn]
+    refuse_bundle(opened.model)
+    tags = [opened.path.stem, *([goal.tag] if goal else []), *["mcbn"] * mcbn]
     path = opened.output(output or ".".join([*tags, "onnx"]), calib, data, load_ranks)
     ranks_path = opened.output(save_ranks, calib, data, load_ranks) if save_ranks else None
     if ranks_path and ranks_path.resolve() == path.resolve():
         raise LrxError(f"{path}: is named for both -o and --save-ranks. Give two names.")
+    shaping = {"layers": layers, "calib": calib, "force": force, "mcbn": mcbn, "mcbn_layers": mcbn_layers, "seed": seed}
+    shaping |= {goal.option: goal.value} if goal else {}
+    shaping |= {"data": data} if max_drop is not None else {}
+    origin = origin_of("rewrite", path, model=opened.path, **shaping, **(reading if calib is not None else {}))
+    if output is None:
+        require_same_origin(path, origin)
     norms = select_norms(opened.model, mcbn_layers) if mcbn else opened.exposed or []
-
-    every = find_layers(opened.model)
     runs = calib is not None or data is not None or macs is not None
     where = choose_device(device) if runs or device != "auto" else CPU
-    size = best_batch_size(opened.model, where, batch_size)
-    done, fitted_on, measured = Compressed(opened.model, Plan(), {}), None, None
-    if target:
-        scored = None if data is None else opened.data(data, opened.subject())
-        fitted_on = None if calib is None else calibration(opened.data(calib), opened.model, size, seed)
-        chosen = matching(every, layers, "--layers") if layers else every
-        compressor = Compressor(opened.model, chosen, fitted_on, where, force, seed)
-        done, measured = reach(target, compressor, opened, scored, size, named=bool(layers))
-    held = compare(opened.subject(done.model), opened.subject(), fitted_on.held, where) if fitted_on else None
-    sampled = _same_norms(done.model, norms)
-    write_model(expose(done.model, sampled) if sampled else done.model, path, opened.model)
-    if ranks_path:
-        write_ranks(done.plan, ranks_path)
+    context = Context(where, best_batch_size(opened.model, where, batch_size), seed)
 
-    prints = costs.example_footprints(opened.model, every)
-    changes = tuple(_change(x, done, prints, spectra) for x in every if x.name in done.plan.pairs | done.plan.skips)
+    every = find_layers(opened.model)
+    dataset = None if data is None else opened.data(data, opened.subject())
+    calibration = None if calib is None else draw_calibration(opened.data(calib), opened.model, context)
+    judge = Judge(opened.subject(), calibration, dataset, context) if calibration or dataset else None
+    job = PairingJob(opened.model, matching(every, layers, "--layers") if layers else every, calibration)
+    done, measured = _reach(goal, job, judge, context, force=force, layers_named=bool(layers))
+    held_out = judge.on_held_out(done.model) if judge else None
+    if judge and not force and max_drop is None:
+        inputs = "inputs of --data" if measured else "held-out calibration inputs"
+        require_intact(measured or held_out, judge.source.task, inputs)
+
+    sampled = _same_norms(done.model, norms)
+    with all_or_none():
+        write_model(expose(done.model, sampled) if sampled else done.model, path, opened.model, origin)
+        if ranks_path:
+            write_ranks(done.plan.pairs, ranks_path)
+
+    footprints = costs.example_footprints(opened.model, every)
+    considered = [layer for layer in every if layer.name in done.plan.pairs or layer.name in done.plan.skipped]
     return RewriteResult(
         model=opened.path,
         output=path,
-        layers=changes,
+        layers=tuple(_change(layer, done, footprints, spectra) for layer in considered),
         weights_before=opened.model.weight_count,
         weights_after=done.model.weight_count,
-        macs_before=_total_macs(every, prints, {}),
-        macs_after=_total_macs(every, prints, done.plan.pairs),
+        macs_before=_total_macs(every, footprints, {}),
+        macs_after=_total_macs(every, footprints, done.plan.pairs),
         bytes_before=opened.model.nbytes,
         bytes_after=done.model.nbytes,
         mcbn_layers=tuple(norm.name for norm in sampled),
         mcbn_skipped=_unusable_norms(opened, mcbn_layers) if mcbn else {},
-        calibration_inputs=fitted_on.inputs if fitted_on else None,
-        held_out=held,
+        calibration_inputs=calibration.inputs if calibration else None,
+        held_out=held_out,
         measured=measured,
         ranks=ranks_path,
         device=str(where) if runs else None,
     )
 
 
-def _require_sense(target: Target | None, mcbn: bool, force: bool, **given: object) -> None:
-    if target is None:
+def _reach(
+    goal: RankGoal | None, job: PairingJob, judge: Judge | None, context: Context, *, force: bool, layers_named: bool
+) -> tuple[Rewritten, Comparison | None]:
+    """The rewritten model and, if there is data to measure on, how it compares with its source."""
+    if goal is None:
+        return Rewritten(job.model), None
+    if judge and goal.option == "max_drop":
+        require_enough_data(judge, goal.value)
+    job = with_tokens_weighed(job, context)
+    build = partial(run_stages, [fit_pairs], job, context=context)
+    if not goal.is_budget:
+        wanted = stated_ranks(goal, job, layers_named=layers_named)
+        done = build(plan_ranks(job.layers, wanted, force=force, calibrated=job.calibration is not None))
+        return done, judge.on_data(done.model) if judge else None
+    budget = mac_budget(job, context) if goal.option == "macs" else weight_budget(job)
+    sensitivity = measure_sensitivity(job, context)
+    if judge and goal.option == "max_drop":
+        least = least_fraction(budget, sensitivity)
+        return smallest_within(goal.value, lambda share: build(plan_within(budget, sensitivity, share)), least, judge)
+    done = build(plan_within(budget, sensitivity, goal.value))
+    return done, judge.on_data(done.model) if judge else None
+
+
+def _require_sense(goal: RankGoal | None, mcbn: bool, force: bool, **given: object) -> None:
+    if goal is None:
         if not mcbn:
             raise LrxError("Say what to rewrite: --rank K, --ratio R, --params F, --macs F, --max-drop P or --mcbn.")
         if idle := next((name for name, value in given.items() if value is not None), None):
             raise LrxError(
                 f"--{idle.replace('_', '-')}: is for low-rank pairs. Add --rank or a budget, or leave it out."
             )
-    elif target.kind == "max_drop" and given["data"] is None:
+    elif goal.option == "max_drop" and given["data"] is None:
         raise LrxError("--max-drop needs --data DATA to measure the drop on.")
-    elif target.is_budget and given["calib"] is None and not force:
+    elif goal.is_budget and given["calib"] is None and not force:
         raise LrxError(
-            f"{target.flag} without --calib can wreck a model. Add --calib DATA: a few hundred inputs, with no labels "
+            f"{goal.flag} without --calib can wreck a model. Add --calib DATA: a few hundred inputs, with no labels "
             "needed. --force goes ahead with plain SVD."
         )
 
@@ -169,11 +213,11 @@ def _unusable_norms(opened: Opened, globs: Sequence[str]) -> dict[str, str]:
     return {n.name: n.obstacle for n in (matching(norms, globs, "--mcbn-layers") if globs else norms) if n.obstacle}
 
 
-def _total_macs(layers: list[Layer], prints: dict[str, Footprint] | None, pairs: dict[str, Pair]) -> int | None:
+def _total_macs(layers: list[Layer], prints: dict[str, Footprint] | None, pairs: Mapping[str, Pair]) -> int | None:
     return None if prints is None else sum(costs.macs(x, prints[x.name], pairs.get(x.name)) for x in layers if x.weight)
 
 
-def _change(layer: Layer, done: Compressed, prints: dict[str, Footprint] | None, spectra: bool) -> LayerChange:
+def _change(layer: Layer, done: Rewritten, prints: dict[str, Footprint] | None, spectra: bool) -> LayerChange:
     pair, footprint = done.plan.pairs.get(layer.name), (prints or {}).get(layer.name)
     return LayerChange(
         name=layer.name,
@@ -186,6 +230,6 @@ def _change(layer: Layer, done: Compressed, prints: dict[str, Footprint] | None,
         macs_before=costs.macs(layer, footprint) if footprint else None,
         macs_after=costs.macs(layer, footprint, pair) if footprint else None,
         relative_error=done.errors.get(layer.name),
-        skipped=done.plan.skips.get(layer.name),
+        skipped=done.plan.skipped.get(layer.name),
         singular_values=singular_values(layer, pair.form) if pair and spectra else None,
     )

@@ -6,16 +6,18 @@ from pathlib import Path
 from typing import Unpack
 
 from lrx.api.opening import Reading, open_model, require_range
+from lrx.calibration.data import draw_calibration
 from lrx.core.errors import LrxError
 from lrx.core.files import PathLike
 from lrx.evaluate.scores import Accuracy, Closeness
 from lrx.evaluate.subject import best_batch_size, watched
 from lrx.graph.layers import Layer, find_layers, matching
 from lrx.lowrank import costs
-from lrx.lowrank.calibration import calibration
 from lrx.lowrank.costs import Pair
-from lrx.lowrank.plan import Plan, plan_ranks
+from lrx.lowrank.job import PairingJob, with_tokens_weighed
+from lrx.lowrank.plan import RankPlan, plan_ranks, weight_groups
 from lrx.lowrank.sweep import factor_variants, score_variants
+from lrx.runtime.context import Context
 from lrx.runtime.devices import choose_device
 
 _MOST_RANKS = 64
@@ -64,15 +66,22 @@ def sweep(
     chosen = matching(every, layers, "--layers") if layers else [layer for layer in every if layer.linear]
     plans = [_plan(chosen, rank, calib is not None) for rank in ranks]
     swept = [layer for layer in chosen if any(layer.name in plan.pairs for plan in plans)]
-    subject, target = opened.subject(), choose_device(device)
-    dataset, size = opened.data(data, subject), best_batch_size(opened.model, target, batch_size)
+    subject = opened.subject()
+    target = choose_device(device)
+    context = Context(target, best_batch_size(opened.model, target, batch_size), seed)
+    dataset = opened.data(data, subject)
 
-    fitted_on = None if calib is None else calibration(opened.data(calib), opened.model, size, seed)
-    variants = factor_variants(opened.model, swept, plans, fitted_on, target, seed)
-    tallies, inputs = score_variants(subject, variants, watched(dataset, size, "Sweeping"), target)
-    rows, whole = [], sum(layer.size for layer in swept)
-    for rank, plan, tally in zip([None, *ranks], [Plan(), *plans], tallies, strict=True):
-        weights = sum(costs.weights(layer, plan.pairs.get(layer.name)) for layer in swept)
+    calibration = None if calib is None else draw_calibration(opened.data(calib), opened.model, context)
+    job = with_tokens_weighed(PairingJob(opened.model, swept, calibration), context)
+    variants = factor_variants(job, plans, context)
+    tallies, inputs = score_variants(subject, variants, watched(dataset, context.batch_size, "Sweeping"), target)
+    if not dataset.labelled:
+        subject.state_assumption()
+    stored = [group[0] for group in weight_groups(swept)]
+    whole = sum(layer.size for layer in stored)
+    rows = []
+    for rank, plan, tally in zip([None, *ranks], [RankPlan(), *plans], tallies, strict=True):
+        weights = sum(costs.weights(layer, plan.pairs.get(layer.name)) for layer in stored)
         sizes = {"weights": weights, "model_weights": opened.model.weight_count - whole + weights}
         scores = asdict(tally.accuracy) | asdict(tally.closeness)
         rows.append(SweepRow(**scores, **sizes, rank=rank, layers=len(plan.pairs), shrinks=weights < whole))
@@ -80,9 +89,9 @@ def sweep(
     return SweepResult(opened.path, inputs, calib is not None, str(target), evens, rows[0], tuple(rows[1:]))
 
 
-def _plan(layers: Sequence[Layer], rank: int, calibrated: bool) -> Plan:
-    plan = plan_ranks(layers, lambda _: Pair(rank), force=True, calibrated=calibrated)
+def _plan(layers: Sequence[Layer], rank: int, calibrated: bool) -> RankPlan:
+    plan = plan_ranks(layers, {layer.name: Pair(rank) for layer in layers}, force=True, calibrated=calibrated)
     if not plan.pairs:
-        reasons = (f"{name}: {reason}." for name, reason in plan.skips.items())
+        reasons = (f"{name}: {reason}." for name, reason in plan.skipped.items())
         raise LrxError(f"--ranks {rank}: pairs no layer. {next(reasons, 'Name convolutions with --layers.')}")
     return plan

@@ -27,6 +27,7 @@ _COLUMNS = {
     "nll": ("NLL", ".4f"),
     "pll": ("PLL", ".4f"),
     "rmse": ("RMSE", ".4g"),
+    "miou": ("mIoU %", ".2f"),
     "agreement": ("agreement %", ".2f"),
     "kl": ("KL", ".3g"),
     "max_error": ("max error", ".3g"),

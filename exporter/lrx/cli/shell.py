@@ -10,7 +10,7 @@ import typer
 
 from lrx.cli import options
 from lrx.core.cpus import limit_library_threads
-from lrx.core.errors import LrxError, memory_failure
+from lrx.core.errors import LrxError, QualityError, memory_failure
 from lrx.core.files import all_or_none, writable
 
 Command = Callable[..., object]
@@ -63,7 +63,7 @@ def _run(function: Command, arguments: dict[str, Any], as_json: bool) -> int:
         if not isinstance(problem, LrxError | OSError):
             raise
         terminal.say(f"error: {problem}")
-        return 2
+        return 1 if isinstance(problem, QualityError) else 2
     return 0 if getattr(result, "passed", True) else 1
 
 

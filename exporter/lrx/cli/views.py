@@ -5,13 +5,14 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from lrx.cli.blocks import Block, Hint, counted, fields, hint, short, table
+from lrx.core.drop import Drop
 
 if TYPE_CHECKING:
     import lrx
     from lrx.api.rewrite import LayerChange
     from lrx.evaluate.compare import Comparison
 
-_ACCURACY = "top1 top5 nll rmse"
+_ACCURACY = "top1 top5 miou nll rmse"
 _CLOSENESS = "agreement kl max_error relative_error"
 
 
@@ -61,10 +62,10 @@ def _rewrite(result: "lrx.RewriteResult") -> Iterator[Block]:
         )
     if result.held_out:
         yield f"Calibrated on {result.calibration_inputs:,} inputs. On {result.held_out.inputs:,} held out:"
-        yield _comparison(result.held_out)
+        yield from _comparison(result.held_out)
     if result.measured:
         yield f"On {result.measured.inputs:,} inputs of --data that no rank was chosen on:"
-        yield _comparison(result.measured)
+        yield from _comparison(result.measured)
     yield from _reasons("Cannot be sampled", result.mcbn_skipped)
     if result.mcbn_layers:
         yield f"The means and variances of {counted(len(result.mcbn_layers), 'BatchNorm')} are inputs."
@@ -88,10 +89,12 @@ def _change(layer: "LayerChange", exact: bool) -> dict[str, object]:
     }
 
 
-def _comparison(found: "Comparison") -> Block:
+def _comparison(found: "Comparison") -> Iterator[Block]:
     ours = {"model": "rewritten"} | fields(found.accuracy, _ACCURACY) | fields(found.closeness, _CLOSENESS)
     source = fields(found.reference, _ACCURACY)
-    return table([ours, {"model": "source"} | source] if any(source.values()) else [ours])
+    yield table([ours, {"model": "source"} | source] if any(source.values()) else [ours])
+    if found.loss:
+        yield f"The drop is {found.loss}."
 
 
 def _check(result: "lrx.CheckResult") -> Iterator[Block]:
@@ -100,12 +103,13 @@ def _check(result: "lrx.CheckResult") -> Iterator[Block]:
     if result.reference and (result.top1, result.rmse) != (None, None):
         rows.append({"model": result.against} | fields(result.reference, _ACCURACY))
     yield table(rows)
-    if result.max_drop is not None:
-        kind = (
-            "% more RMSE" if result.rmse else " points of top-1" if result.top1 is not None else " points of agreement"
-        )
-        verdict = "Passed" if result.passed else "FAILED"
-        yield f"{verdict}: the drop is {result.drop:.2f}{kind}, and {result.max_drop:g} is allowed."
+    if result.drop is not None and result.drop_interval and result.drop_unit:
+        yield f"The drop is {Drop(result.drop, *result.drop_interval, result.drop_unit)}."
+    if result.max_drop is not None and result.drop is not None:
+        if result.passed or result.drop > result.max_drop:
+            yield f"{'Passed' if result.passed else 'FAILED'}: a drop of {result.max_drop:g} is allowed."
+        else:
+            yield f"FAILED: these inputs are too few to rule out a drop far above {result.max_drop:g}. Give more."
     if result.against and result.passed:
         yield hint("bench", result.model, "--against", result.against)
 
@@ -184,7 +188,11 @@ def _bundle(result: "lrx.BundleResult") -> Iterator[Block]:
 
 def _bench(result: "lrx.BenchResult") -> Iterator[Block]:
     yield f"On {result.device}:"
-    yield table(fields(each, "model batch_size p50_ms p90_ms p99_ms throughput speedup") for each in result.timings)
+    yield table(
+        fields(each, "model batch_size p50_ms p90_ms p99_ms throughput speedup")
+        | {"in 80% of rounds": each.speedup_range and "{:.2f} to {:.2f}".format(*each.speedup_range)}
+        for each in result.timings
+    )
 
 
 def _reasons(title: str, reasons: Mapping[str, str | None]) -> Iterator[Block]:

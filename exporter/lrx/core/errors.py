@@ -14,6 +14,10 @@ class LrxError(Exception):
     """Bad input or environment. The message gives the subject, what was found and the way out."""
 
 
+class QualityError(LrxError):
+    """The result was made and measured, but is too poor to be written."""
+
+
 class OutOfMemoryError(LrxError, MemoryError):
     """The job needs more memory than there is, which says nothing against the model or the data."""
 

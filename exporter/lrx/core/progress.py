@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -28,15 +29,27 @@ def watching(watcher: Watcher) -> Iterator[None]:
         _watcher.reset(token)
 
 
+@dataclass(frozen=True)
+class Progress:
+    """Reports stages of work to one watcher, or to nobody."""
+
+    watcher: Watcher | None = field(default_factory=_watcher.get)
+
+    def stage(self, title: str, total: int | None = None) -> AbstractContextManager[Advance]:
+        """A stage of work of `total` steps, or of unknown length."""
+        return self.watcher(title, total) if self.watcher else nullcontext(lambda _: None)
+
+    def track(self, items: Iterable[T], title: str, total: int | None = None) -> Iterator[T]:
+        """Iterate over `items` as one stage."""
+        with self.stage(title, len(items) if isinstance(items, Sized) else total) as advance:
+            for item in items:
+                yield item
+                advance(1)
+
+
 def stage(title: str, total: int | None = None) -> AbstractContextManager[Advance]:
-    """A stage of work of `total` steps, or of unknown length."""
-    watcher = _watcher.get()
-    return watcher(title, total) if watcher else nullcontext(lambda _: None)
+    return Progress().stage(title, total)
 
 
 def track(items: Iterable[T], title: str, total: int | None = None) -> Iterator[T]:
-    """Iterate over `items` as one stage."""
-    with stage(title, len(items) if isinstance(items, Sized) else total) as advance:
-        for item in items:
-            yield item
-            advance(1)
+    return Progress().track(items, title, total)

@@ -18,6 +18,7 @@ class Accuracy:
     top5: float | None = None
     nll: float | None = None
     rmse: float | None = None
+    miou: float | None = None  # the mean, over classes or labels, of intersection over union
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,26 @@ def labelled(logs: Array, labels: Array) -> tuple[Array, Array]:
     return logs[flat >= 0], flat[flat >= 0]
 
 
+def class_overlaps(predicted: Array, truth: Array, task: Task, classes: int) -> Array:
+    """[inputs, 2, classes]: the sizes of the intersection and the union of each class's predicted and true places."""
+    if task is Task.MULTILABEL:
+        return np.stack([predicted & (truth > 0), predicted | (truth > 0)], axis=1).astype(np.int64)
+    counts = np.zeros((len(truth), 2, classes), np.int64)
+    for row, guesses, labels in zip(counts, predicted, truth, strict=True):
+        known = labels.ravel() >= 0
+        guesses = guesses.ravel()[known]
+        labels = labels.ravel()[known]
+        row[0] = np.bincount(labels[guesses == labels], minlength=classes)
+        row[1] = np.bincount(labels, minlength=classes) + np.bincount(guesses, minlength=classes) - row[0]
+    return counts
+
+
+def mean_iou(overlaps: Array) -> float:
+    """In percent, from summed `class_overlaps`. Classes that were neither present nor predicted do not count."""
+    intersection, union = overlaps
+    return float(100 * np.mean(intersection[union > 0] / union[union > 0])) if union.any() else 100.0
+
+
 class Tally:
     """Feed it batch after batch, then read `accuracy` and `closeness`."""
 
@@ -67,6 +88,7 @@ class Tally:
         self._sums: defaultdict[str, float] = defaultdict(float)
         self._counts: defaultdict[str, int] = defaultdict(int)
         self._max_error: float | None = None
+        self._overlaps: Array | None = None
 
     def score(self, output: Array, labels: Array) -> None:
         """Add a head's output."""
@@ -75,6 +97,10 @@ class Tally:
             self._add("squares", np.square(output.reshape(labels.shape) - labels))
         else:
             self.score_logs(log_probs(output, self._task), labels)
+        if self._task in (Task.SEGMENTATION, Task.MULTILABEL):
+            predicted = output > 0 if self._task is Task.MULTILABEL else output.argmax(axis=1)
+            overlaps = class_overlaps(predicted, labels, self._task, output.shape[1]).sum(axis=0)
+            self._overlaps = overlaps if self._overlaps is None else self._overlaps + overlaps
 
     def score_logs(self, logs: Array, labels: Array) -> None:
         logs, labels = labelled(logs, labels)
@@ -96,7 +122,9 @@ class Tally:
     def differ(self, output: Array, reference: Array) -> None:
         """Add any raw output beside the reference's."""
         exact = reference.astype(np.float64)
-        error = output.astype(np.float64) - exact
+        with np.errstate(invalid="ignore"):  # a masked logit is −inf in both
+            error = np.where(output == reference, 0, output.astype(np.float64) - exact)
+        exact = np.nan_to_num(exact, posinf=0, neginf=0)
         self._add("error", np.square(error))
         self._add("size", np.square(exact))
         self._max_error = float(np.max([self._max_error or 0.0, np.abs(error).max(initial=0)]))
@@ -104,7 +132,13 @@ class Tally:
     @property
     def accuracy(self) -> Accuracy:
         squares = self._mean("squares")
-        return Accuracy(*map(self._mean, ("top1", "top5", "nll")), rmse=None if squares is None else squares**0.5)  # type: ignore[misc]
+        return Accuracy(
+            top1=self._mean("top1"),
+            top5=self._mean("top5"),
+            nll=self._mean("nll"),
+            rmse=None if squares is None else squares**0.5,
+            miou=None if self._overlaps is None else mean_iou(self._overlaps),
+        )
 
     @property
     def closeness(self) -> Closeness:

@@ -67,9 +67,13 @@ class Subject:
             note(f"The outputs are read as the logits of {self.count} classes. If they are not, give --task.")
 
 
-def prepare(model: Model, task: str | None, preprocessing: Preprocessing) -> Subject:
+def refuse_bundle(model: Model) -> None:
     if bundle.METADATA_KEY in model.metadata:
         raise LrxError("The model is a bundle, which is for deployment. Give the model that it was made from.")
+
+
+def prepare(model: Model, task: str | None, preprocessing: Preprocessing) -> Subject:
+    refuse_bundle(model)
     return Subject(model, describe_output(model, task, preprocessing), preprocessing).edited(model)
 
 

@@ -44,6 +44,11 @@ class Layer:
         return "Conv" not in self.op
 
     @property
+    def shared(self) -> bool:
+        """Whether another node reads its weights too."""
+        return self.weight is not None and self.weight.shared
+
+    @property
     def kernel(self) -> Array:
         """The weights as [outputs, inputs, *window], without Gemm's alpha."""
         assert self.weight is not None

@@ -1,14 +1,16 @@
 """What follows a layer: a scale for each channel, perhaps a residual sum, perhaps a rectifier."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import onnx_graphsurgeon as gs
 
 from lrx.core.tensors import Array
-from lrx.graph.constants import Weight, weight
+from lrx.graph.constants import Weight, dependents, weight
 from lrx.graph.draft import Draft
 from lrx.graph.layers import Layer, Norm, norm_at
+from lrx.graph.model import Model
 
 _RECTIFIERS = {"Relu", "LeakyRelu", "Gelu", "HardSwish", "Mish", "Swish", "com.microsoft::Gelu"}
 
@@ -21,6 +23,18 @@ class Tail:
     end: str
     shortcut: str | None
     rectified: bool  # whether `end` is read only by something that flattens its negative values
+
+    @property
+    def channel_weights(self) -> Array:
+        """The scale in which each channel's error counts, kept away from zero so that it can be divided out."""
+        floor = 1e-4 * (np.abs(self.scale).max() or 1.0)
+        return np.where(np.abs(self.scale) < floor, floor, self.scale)
+
+
+def epilogues(model: Model, layers: Sequence[Layer]) -> list[Tail]:
+    draft = Draft(model)
+    varying = dependents(draft, draft.graph.inputs)
+    return [tail_of(draft, layer, varying) for layer in layers]
 
 
 def tail_of(draft: Draft, layer: Layer, varying: set[str]) -> Tail:

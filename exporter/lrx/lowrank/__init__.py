@@ -1,1 +1,1 @@
-"""Factorisation, calibration and rank allocation."""
+"""Low-rank pairs: measuring what each rank costs, choosing the ranks and fitting the factors."""

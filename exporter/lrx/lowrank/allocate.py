@@ -1,4 +1,4 @@
-"""Ranks under a budget: keep taking the step that saves the most for the harm it does."""
+"""Ranks under a budget: keep taking the step that saves the most for the output error that it adds."""
 
 import heapq
 from collections.abc import Callable, Mapping, Sequence
@@ -6,18 +6,18 @@ from dataclasses import dataclass
 
 from lrx.graph.layers import Layer
 from lrx.lowrank.costs import Pair, sides
-from lrx.lowrank.survey import Surveyed
+from lrx.lowrank.sensitivity import WeightSensitivity
 from lrx.passes.pairs import Form
 
-Cost = Callable[[Layer, Pair | None], float]
-Ceilings = Mapping[tuple[str, Form], int]
+Cost = Callable[[Sequence[Layer], Pair | None], float]  # of the layers that share one weight
+Ceilings = Mapping[tuple[str, Form], int]  # by layer name and form: a rank to stay below
 
 
 @dataclass(frozen=True)
 class _Option:
     pair: Pair | None
     cost: float
-    harm: float
+    output_error: float
 
 
 def rank_step(layer: Layer) -> int:
@@ -27,14 +27,11 @@ def rank_step(layer: Layer) -> int:
 
 
 def allocate(
-    surveyed: Sequence[Surveyed], cost: Cost, saving: float, ceilings: Ceilings
+    weights: Sequence[WeightSensitivity], cost: Cost, saving: float, ceilings: Ceilings
 ) -> tuple[dict[str, Pair], float]:
-    """The pairs that save at least `saving` with the least harm, and what they save: less if it cannot be done.
-
-    `ceilings` holds ranks that a layer's form must stay below.
-    """
-    menus = [_menu(each, cost, ceilings) for each in surveyed]
-    hulls = [_hull(menu) for menu in menus]
+    """The pairs that save at least `saving` with the least error, and what they save: less if it cannot be done."""
+    options = [_options(each, cost, ceilings) for each in weights]
+    hulls = [_convex_hull(each) for each in options]
     chosen = [hull[0] for hull in hulls]
     steps = [
         [(_price(hull[i - 1], hull[i]), index, i) for i in range(1, len(hull))] for index, hull in enumerate(hulls)
@@ -45,41 +42,44 @@ def allocate(
             break
         saved += chosen[index].cost - hulls[index][place].cost
         chosen[index] = hulls[index][place]
-    while refund := _best_refund(menus, chosen, saved - saving):  # the last step saved more than was asked
+    while refund := _best_refund(options, chosen, saved - saving):  # the last step saved more than was asked
         index, option = refund
         saved -= option.cost - chosen[index].cost
         chosen[index] = option
-    return {each.layer.name: option.pair for each, option in zip(surveyed, chosen, strict=True) if option.pair}, saved
+    picks = zip(weights, chosen, strict=True)
+    return {layer.name: option.pair for each, option in picks for layer in each.layers if option.pair}, saved
 
 
-def _best_refund(menus: list[list[_Option]], chosen: list[_Option], spare: float) -> tuple[int, _Option] | None:
-    """The one change of option that costs at most `spare` and undoes the most harm."""
+def _best_refund(options: list[list[_Option]], chosen: list[_Option], spare: float) -> tuple[int, _Option] | None:
+    """The one change of option that costs at most `spare` and undoes the most error."""
     affordable = [
         (index, option)
-        for index, menu in enumerate(menus)
-        for option in menu
-        if option.cost - chosen[index].cost <= spare and option.harm < chosen[index].harm
+        for index, each in enumerate(options)
+        for option in each
+        if option.cost - chosen[index].cost <= spare and option.output_error < chosen[index].output_error
     ]
-    return max(affordable, key=lambda each: chosen[each[0]].harm - each[1].harm, default=None)
+    return max(affordable, key=lambda each: chosen[each[0]].output_error - each[1].output_error, default=None)
 
 
-def _menu(surveyed: Surveyed, cost: Cost, ceilings: Ceilings) -> list[_Option]:
-    """The layer left whole, then every cheaper pair, dearest first."""
-    layer, step = surveyed.layer, rank_step(surveyed.layer)
-    whole = _Option(None, cost(layer, None), 0.0)
-    options = [
-        _Option(Pair(rank, form), cost(layer, Pair(rank, form)), float(harm[rank]))
-        for form, harm in surveyed.harm.items()
-        for rank in range(step, min(len(harm), ceilings.get((layer.name, form), len(harm))), step)
+def _options(weight: WeightSensitivity, cost: Cost, ceilings: Ceilings) -> list[_Option]:
+    """The weight left whole, then every cheaper pair, dearest first."""
+    layer = weight.layers[0]
+    step = rank_step(layer)
+    whole = _Option(None, cost(weight.layers, None), 0.0)
+    pairs = [
+        _Option(Pair(rank, form), cost(weight.layers, Pair(rank, form)), float(errors[rank]))
+        for form, errors in weight.output_error.items()
+        for rank in range(step, min(len(errors), ceilings.get((layer.name, form), len(errors))), step)
         if rank * sum(sides(layer, form)) < layer.size
     ]
-    return [whole, *sorted((o for o in options if o.cost < whole.cost), key=lambda o: (-o.cost, o.harm))]
+    cheaper = [option for option in pairs if option.cost < whole.cost]
+    return [whole, *sorted(cheaper, key=lambda option: (-option.cost, option.output_error))]
 
 
-def _hull(menu: list[_Option]) -> list[_Option]:
+def _convex_hull(options: list[_Option]) -> list[_Option]:
     """The options along which each further saving has a higher price."""
-    hull = menu[:1]
-    for option in menu[1:]:
+    hull = options[:1]
+    for option in options[1:]:
         if option.cost < hull[-1].cost:
             while len(hull) > 1 and _price(hull[-2], option) <= _price(hull[-2], hull[-1]):
                 hull.pop()
@@ -88,4 +88,4 @@ def _hull(menu: list[_Option]) -> list[_Option]:
 
 
 def _price(old: _Option, new: _Option) -> float:
-    return (new.harm - old.harm) / (old.cost - new.cost)
+    return (new.output_error - old.output_error) / (old.cost - new.cost)

@@ -1,18 +1,20 @@
-"""From a budget to a plan."""
+"""From a budget of weights or multiply-accumulates to the rank of each layer."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from lrx.core.errors import LrxError
-from lrx.graph.layers import Layer
-from lrx.graph.model import Model
+from lrx.evaluate.shapes import example_feeds
+from lrx.graph.layers import Layer, find_layers
 from lrx.lowrank import costs
-from lrx.lowrank.allocate import Cost, allocate
-from lrx.lowrank.costs import Footprint, Pair
-from lrx.lowrank.plan import Plan
+from lrx.lowrank.allocate import Ceilings, Cost, allocate
+from lrx.lowrank.costs import Pair
+from lrx.lowrank.job import PairingJob
+from lrx.lowrank.plan import RankPlan
+from lrx.lowrank.sensitivity import Sensitivity
 from lrx.lowrank.speed import Stopwatch
-from lrx.lowrank.survey import Surveyed
 from lrx.passes.pairs import Form
+from lrx.runtime.context import Context
 
 
 @dataclass(frozen=True)
@@ -23,47 +25,61 @@ class Budget:
     total: float
     cost: Cost
     reserve: float = 0  # what fitting may add
-    stopwatch: Stopwatch | None = None
-    _ceilings: dict[tuple[str, Form], int] = field(default_factory=dict)
+    stopwatch: Stopwatch | None = None  # if given, no pair is chosen that runs slower than its layer
 
-    @classmethod
-    def of_weights(cls, model: Model, layers: Sequence[Layer]) -> "Budget":
-        new_biases = sum(layer.shape[0] for layer in layers if layer.bias is not None and not layer.bias.any())
-        return cls("--params", model.weight_count, costs.weights, new_biases)
 
-    @classmethod
-    def of_macs(cls, layers: Sequence[Layer], footprints: dict[str, Footprint], stopwatch: Stopwatch) -> "Budget":
-        def cost(layer: Layer, pair: Pair | None) -> float:
-            return costs.macs(layer, footprints[layer.name], pair)
+def weight_budget(job: PairingJob) -> Budget:
+    def cost(layers: Sequence[Layer], pair: Pair | None) -> float:
+        return costs.weights(layers[0], pair)
 
-        return cls("--macs", sum(cost(layer, None) for layer in layers if layer.weight), cost, stopwatch=stopwatch)
+    new_biases = sum(layer.shape[0] for layer in job.layers if layer.bias is not None and not layer.bias.any())
+    return Budget("--params", job.model.weight_count, cost, new_biases)
 
-    def least(self, surveyed: Sequence[Surveyed]) -> float:
-        """The smallest fraction that can be reached."""
-        _, saved = allocate(surveyed, self.cost, self.total, self._ceilings)
-        return 1 - (saved - self.reserve) / self.total
 
-    def plan(self, surveyed: Sequence[Surveyed], fraction: float) -> Plan:
-        layers, saving = {each.layer.name: each.layer for each in surveyed}, (1 - fraction) * self.total + self.reserve
-        while True:
-            pairs, saved = allocate(surveyed, self.cost, saving, self._ceilings)
-            if saved < saving:
-                raise self._out_of_reach(surveyed, fraction)
-            slower = {n: p for n, p in pairs.items() if self.stopwatch and self.stopwatch.slower(layers[n], p)}
-            if not slower:
-                return Plan(pairs, {name: self._why_whole(name) for name in layers if name not in pairs})
-            self._ceilings.update({(name, pair.form): pair.rank for name, pair in slower.items()})
+def mac_budget(job: PairingJob, context: Context) -> Budget:
+    every = [layer for layer in find_layers(job.model) if layer.weight]
+    footprints = costs.footprints(job.model, every, example_feeds(job.model, context.batch_size))
 
-    def _out_of_reach(self, surveyed: Sequence[Surveyed], fraction: float) -> LrxError:
-        timed = self.stopwatch if self._ceilings else None
-        slow = f", with pairs that are no slower than their layers on {timed.device}," if timed else ""
-        way = ", or add --device cpu if the model is to run on one" if timed and timed.device.accelerated else ""
-        return LrxError(
-            f"{self.flag} {fraction:g}: the least that these layers can reach{slow} is "
-            f"{self.least(surveyed) + 5e-4:.3f}. Ask for more{way}."
-        )
+    def cost(layers: Sequence[Layer], pair: Pair | None) -> float:
+        return sum(costs.macs(layer, footprints[layer.name], pair) for layer in layers)
 
-    def _why_whole(self, name: str) -> str:
-        if any((name, form) in self._ceilings for form in Form):
-            return "its pair ran slower than the layer"
-        return "the budget is met with less harm elsewhere"
+    return Budget("--macs", cost(every, None), cost, stopwatch=Stopwatch(job.model, footprints, context.device))
+
+
+def least_fraction(budget: Budget, sensitivity: Sensitivity, ceilings: Ceilings | None = None) -> float:
+    """The smallest fraction of the budget that pairs can reach."""
+    _, saved = allocate(sensitivity.weights, budget.cost, budget.total, ceilings or {})
+    return 1 - (saved - budget.reserve) / budget.total
+
+
+def plan_within(budget: Budget, sensitivity: Sensitivity, fraction: float) -> RankPlan:
+    layers = {layer.name: layer for weight in sensitivity.weights for layer in weight.layers}
+    leaders = [weight.layers[0].name for weight in sensitivity.weights]
+    saving = (1 - fraction) * budget.total + budget.reserve
+    ceilings: dict[tuple[str, Form], int] = {}
+    while True:
+        pairs, saved = allocate(sensitivity.weights, budget.cost, saving, ceilings)
+        if saved < saving:
+            raise _out_of_reach(budget, sensitivity, fraction, ceilings)
+        timed = [name for name in leaders if name in pairs] if budget.stopwatch else []
+        slower = [name for name in timed if budget.stopwatch and budget.stopwatch.slower(layers[name], pairs[name])]
+        if not slower:
+            whole = {name: _why_whole(name, ceilings) for name in layers if name not in pairs}
+            return RankPlan(pairs, sensitivity.skipped | whole)
+        ceilings |= {(name, pairs[name].form): pairs[name].rank for name in slower}
+
+
+def _out_of_reach(budget: Budget, sensitivity: Sensitivity, fraction: float, ceilings: Ceilings) -> LrxError:
+    timed = budget.stopwatch if ceilings else None
+    slow = f", with pairs that are no slower than their layers on {timed.device}," if timed else ""
+    way = ", or add --device cpu if the model is to run on one" if timed and timed.device.accelerated else ""
+    return LrxError(
+        f"{budget.flag} {fraction:g}: the least that these layers can reach{slow} is "
+        f"{least_fraction(budget, sensitivity, ceilings) + 5e-4:.3f}. Ask for more{way}."
+    )
+
+
+def _why_whole(name: str, ceilings: Ceilings) -> str:
+    if any((name, form) in ceilings for form in Form):
+        return "its pair ran slower than the layer"
+    return "the budget is met with less error elsewhere"

@@ -52,9 +52,14 @@ def forms(layer: Layer) -> list[Form]:
     return [Form.CHANNEL, Form.SPATIAL] if len(window) == 2 and min(window) > 1 else [Form.CHANNEL]
 
 
+def taps(layer: Layer, form: Form) -> int:
+    """The width of the pair's second half."""
+    return layer.shape[3] if form is Form.SPATIAL else 1
+
+
 def sides(layer: Layer, form: Form = Form.CHANNEL) -> tuple[int, int]:
     """The m and n of the m×n matrix that `form` factorises."""
-    rows = layer.shape[0] * (layer.shape[3] if form is Form.SPATIAL else 1)
+    rows = layer.shape[0] * taps(layer, form)
     return rows, layer.size // rows
 
 

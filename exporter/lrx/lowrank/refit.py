@@ -1,7 +1,7 @@
 """Data-aware factors: each layer in turn is fitted from the compressed model's inputs to the dense model's outputs.
 
 So every layer, whole or paired, also takes back what it can of the error made before it. Ahead of a residual sum,
-the target is the dense sum less the compressed shortcut, which lets a block repair its shortcut too.
+the goal is the dense sum less the compressed shortcut, which lets a block repair its shortcut too.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,108 +9,133 @@ from itertools import islice
 
 import numpy as np
 
-from lrx.core.progress import track
+from lrx.calibration.activations import ActivationCache
+from lrx.calibration.row_sample import RowSample, sample_rows
 from lrx.core.tensors import Array, Feeds
 from lrx.graph.constants import dependents
 from lrx.graph.draft import Draft
 from lrx.graph.layers import Layer
 from lrx.graph.model import Model
-from lrx.graph.tails import Tail, tail_of
-from lrx.lowrank.calibration import Calibration
-from lrx.lowrank.costs import Pair
-from lrx.lowrank.observe import Observed, channel_weights, joining, observe
-from lrx.lowrank.solve import solve
+from lrx.graph.tails import Tail, epilogues
+from lrx.lowrank.costs import Pair, taps
+from lrx.lowrank.job import PairingJob
+from lrx.lowrank.solve import Regression, SolverOptions, solve
 from lrx.lowrank.svd import as_kernels, as_matrix
-from lrx.lowrank.walk import Walk
 from lrx.passes.pairs import Drift, Factors, Form, replace_layers
-from lrx.runtime.devices import Device
+from lrx.runtime.context import Context
 
-_MEMORY = 3 * 2**30  # bytes of activations held between layers
+_MEMORY = 3 * 2**30  # bytes of activations held between layers, for the two models together
 _MEASURED_ROWS = 8192
 
 
 def refit(
-    model: Model,
-    layers: Sequence[Layer],
-    pairs: Mapping[str, Pair],
-    calibration: Calibration,
-    shares: Mapping[str, float],
-    device: Device,
-    rng: np.random.Generator,
-) -> tuple[Model, dict[str, float]]:
-    """Pair the layers named in `pairs`, and refit those of `layers` that come after one of them.
+    job: PairingJob, layers: Sequence[Layer], pairs: Mapping[str, Pair], settled: Sequence[Factors], context: Context
+) -> tuple[list[Factors], dict[str, float]]:
+    """Pair the `layers` named in `pairs`, and refit those that come after a pair. `settled` pairs are made already.
 
-    Returns the new model, and each fitted layer's relative error on the calibration rows.
+    Returns the new factors, and each fitted layer's relative error on the calibration rows.
     """
-    draft, batches, unseen = Draft(model), calibration.batches, calibration.unseen
-    varying = dependents(draft, draft.graph.inputs)
-    disturbed = dependents(draft, [draft.tensor(layer.output) for layer in layers if layer.name in pairs])
+    assert job.calibration is not None
+    draft = Draft(job.model)
+    disturbed = dependents(draft, [draft.tensor(layer.output) for layer in job.layers if layer.name in pairs])
     fitted = [layer for layer in layers if layer.output in disturbed]
-    dense = Walk(model, [layer.input for layer in fitted], batches, device)
-    compressed = Walk(model, [layer.input for layer in fitted], batches, device)
-    counts = joining([2 * size for size in dense.sizes], len(batches), _MEMORY)
-    current, errors = model, {}
-    for index, layer in enumerate(track(fitted, "Fitting layers")):
-        tail = tail_of(draft, layer, varying)
-        shortcut = [tail.shortcut] if tail.shortcut else []
-        exact = dense.step(model, index, counts[index], [layer.output, tail.end, *shortcut])
-        approximate = compressed.step(current, index, counts[index], [layer.input, *shortcut])
-        problems = _problems(layer, tail, exact, approximate)
-        apart = min(unseen, counts[index] // 4) if index else 0  # the first layer has no earlier error to learn
-        lead = shares.get(layer.name, 0.0)
-        check = observe(layer, islice(problems, apart), apart, lead, rng, effort=0.15) if apart else None
-        rows = observe(layer, problems, counts[index] - apart, lead, rng)
-        factors, errors[layer.name] = _fit(layer, tail, rows, check, pairs.get(layer.name))
-        del rows, check
-        current = replace_layers(current, [factors])
-    return current, errors
+    done = {factors.layer.output: factors for factors in settled}
+    errors: dict[str, float] = {}
+    if not fitted:
+        return [], errors
+
+    def with_pairs(part: Model) -> Model:
+        inside = [done[node.output[0]] for node in part.proto.graph.node if node.output[0] in done]
+        return replace_layers(part, inside) if inside else part
+
+    stops = [layer.input for layer in fitted]
+    dense = ActivationCache(job.model, stops, job.calibration.batches, context.device)
+    compressed = ActivationCache(job.model, stops, job.calibration.batches, context.device, with_pairs)
+    counts = dense.batch_counts(_MEMORY // 2)
+    after = epilogues(job.model, fitted)
+    rng = context.rng()
+    for index, layer in enumerate(context.progress.track(fitted, "Fitting layers")):
+        epilogue = after[index]
+        shortcut = [epilogue.shortcut] if epilogue.shortcut else []
+        exact = dense.advance(index, counts[index], [layer.output, epilogue.end, *shortcut])
+        approximate = compressed.advance(index, counts[index], [layer.input, *shortcut])
+        examples = _examples(layer, epilogue, exact, approximate)
+        # The first layer has no earlier error to learn, so it cannot overfit.
+        apart = min(job.calibration.validation, counts[index] // 4) if index else 0
+        share = job.first_token_shares.get(layer.name, 0.0)
+        validation = sample_rows(layer, islice(examples, apart), apart, share, rng, effort=0.15) if apart else None
+        rows = sample_rows(layer, examples, counts[index] - apart, share, rng)
+        done[layer.output], errors[layer.name] = _fit(
+            layer, epilogue, rows, validation, pairs.get(layer.name), job.solver
+        )
+        del rows, validation
+    return [done[layer.output] for layer in fitted], errors
 
 
-def _problems(
-    layer: Layer, tail: Tail, exact: Iterator[Feeds], approximate: Iterator[Feeds]
-) -> Iterator[tuple[Array, list[Array]]]:
-    """For each batch: the layer's input, and [its dense output, what the rectifier sees, the shortcut's error]."""
+def _examples(
+    layer: Layer, epilogue: Tail, exact: Iterator[Feeds], approximate: Iterator[Feeds]
+) -> Iterator[tuple[Array, Feeds]]:
+    """For each batch, the layer's input in the compressed model, and what its output is measured against."""
     for dense, compressed in zip(exact, approximate, strict=True):
-        beside = [dense[layer.output]]
-        if dense[tail.end].shape == beside[0].shape:  # a sum that broadcasts is no residual
-            beside.append(dense[tail.end])
-            if tail.shortcut and dense[tail.shortcut].shape == beside[0].shape:
-                beside.append(dense[tail.shortcut] - compressed[tail.shortcut])
-        yield compressed[layer.input], beside
+        outputs = {"output": dense[layer.output]}
+        shape = outputs["output"].shape
+        if dense[epilogue.end].shape == shape:  # a sum that broadcasts is no residual
+            if epilogue.rectified:
+                outputs["rectifier input"] = dense[epilogue.end]
+            if epilogue.shortcut and dense[epilogue.shortcut].shape == shape:
+                outputs["shortcut error"] = dense[epilogue.shortcut] - compressed[epilogue.shortcut]
+        yield compressed[layer.input], outputs
 
 
-def _fit(layer: Layer, tail: Tail, rows: Observed, check: Observed | None, pair: Pair | None) -> tuple[Factors, float]:
-    scale, alpha = channel_weights(tail), layer.attrs.get("alpha", 1.0) or 1.0
-    target, *rest = rows.beside
-    some = np.random.default_rng(0).permutation(len(target))[:_MEASURED_ROWS]
-    old_mean, old_var = target.mean(axis=0, dtype=np.float64), target[some].var(axis=0)
-    target = _target(rows, tail)
-    unseen = (check.x + (check.mean - rows.mean).astype(np.float32), _target(check, tail)) if check else None
-    form = pair.form if pair else Form.CHANNEL
-    taps = layer.shape[3] if form is Form.SPATIAL else 1
-    gate = rest[0] if rest and tail.rectified else None
-    prior = as_matrix(layer) * (alpha * scale)[:, None]
-    found = solve(prior, rows.x, rows.worth, target, gate, pair.rank if pair else None, taps, unseen)
-
-    undo = np.repeat(alpha * scale, taps)[:, None]
-    halves = (found.first / undo,) if found.second is None else _balanced(found.first, found.second / undo)
-    matrix = found.matrix / scale[:, None]
+def _fit(
+    layer: Layer,
+    epilogue: Tail,
+    rows: RowSample,
+    validation: RowSample | None,
+    pair: Pair | None,
+    options: SolverOptions,
+) -> tuple[Factors, float]:
     assert layer.bias is not None
-    mean = matrix @ rows.mean + layer.bias
+    scale = epilogue.channel_weights
+    alpha = layer.attrs.get("alpha", 1.0) or 1.0
+    form = pair.form if pair else Form.CHANNEL
+    some = np.random.default_rng(0).permutation(len(rows.x))[:_MEASURED_ROWS]
+    old_mean = rows.outputs["output"].mean(axis=0, dtype=np.float64)
+    old_var = rows.outputs["output"][some].var(axis=0)
+    unseen = None
+    if validation:
+        unseen = (validation.x + (validation.mean - rows.mean).astype(np.float32), _wanted(validation, epilogue))
+    problem = Regression(
+        prior=as_matrix(layer) * (alpha * scale)[:, None],
+        x=rows.x,
+        effective_rows=rows.effective_rows,
+        y=_wanted(rows, epilogue),
+        gate=rows.outputs.get("rectifier input"),
+        validation=unseen,
+    )
+    found = solve(problem, pair.rank if pair else None, taps(layer, form), options)
+
+    undo = np.repeat(alpha * scale, taps(layer, form))[:, None]
+    halves = (found.first / undo,) if found.second is None else _balanced(found.first, found.second / undo)
+    mean = found.matrix / scale[:, None] @ rows.mean + layer.bias
     predicted = rows.x[some] @ found.matrix.T.astype(np.float32)
     drift = Drift(mean - old_mean, old_var, predicted.var(axis=0) / scale**2)
-    factors = Factors(layer, as_kernels(layer, form, *halves), form, found.bias / scale - mean, drift)
-    return factors, _relative_error(predicted + found.bias, target[some], None if gate is None else gate[some])
+    precision = np.float64 if layer.kernel.dtype == np.float64 else np.float32  # they are held until all are fitted
+    kernels = as_kernels(layer, form, *(half.astype(precision) for half in halves))
+    gate = None if problem.gate is None else problem.gate[some]
+    error = _relative_error(predicted + found.bias, problem.y[some], gate)
+    return Factors(layer, kernels, form, found.bias / scale - mean, drift), error
 
 
-def _target(rows: Observed, tail: Tail) -> Array:
-    """The dense output in the tail's scale, with the shortcut's error added. It overwrites `rows.beside`."""
-    target, scale = rows.beside[0], channel_weights(tail)
-    target *= scale.astype(np.float32)
-    for error in rows.beside[2:]:
-        error *= scale == tail.scale  # a channel that is scaled to nothing cannot repair the shortcut
-        target += error
-    return target
+def _wanted(rows: RowSample, epilogue: Tail) -> Array:
+    """The dense output in the epilogue's scale, with the shortcut's error added. It overwrites `rows.outputs`."""
+    scale = epilogue.channel_weights
+    wanted = rows.outputs["output"]
+    wanted *= scale.astype(np.float32)
+    if (error := rows.outputs.get("shortcut error")) is not None:
+        error *= scale == epilogue.scale  # a channel that is scaled to nothing cannot repair the shortcut
+        wanted += error
+    return wanted
 
 
 def _balanced(first: Array, second: Array) -> tuple[Array, Array]:
@@ -120,8 +145,9 @@ def _balanced(first: Array, second: Array) -> tuple[Array, Array]:
     return first * lengths[:, None], second / lengths
 
 
-def _relative_error(predicted: Array, target: Array, gate: Array | None) -> float:
-    error = predicted - target
+def _relative_error(predicted: Array, wanted: Array, gate: Array | None) -> float:
+    error = predicted - wanted
     if gate is not None:
-        error, target = np.maximum(gate + error, 0) - np.maximum(gate, 0), np.maximum(gate, 0)
-    return float(np.linalg.norm(error) / (np.linalg.norm(target) or 1.0))
+        wanted = np.maximum(gate, 0)
+        error = np.maximum(gate + error, 0) - wanted
+    return float(np.linalg.norm(error) / (np.linalg.norm(wanted) or 1.0))

@@ -2,44 +2,32 @@
 
 from collections.abc import Iterable, Sequence
 
-import numpy as np
-
-from lrx.core.progress import track
+from lrx.calibration.activations import ActivationCache
 from lrx.data.batch import Batch
 from lrx.evaluate.scores import Tally
 from lrx.evaluate.subject import Subject, finite
-from lrx.graph.layers import Layer
-from lrx.graph.model import Model
-from lrx.lowrank.calibration import Calibration
-from lrx.lowrank.plan import Plan
-from lrx.lowrank.survey import directions
+from lrx.lowrank.directions import find_directions
+from lrx.lowrank.job import PairingJob
+from lrx.lowrank.plan import RankPlan
 from lrx.lowrank.svd import as_matrix, decompose, projected
-from lrx.lowrank.trials import first_token_shares
 from lrx.passes.pairs import Factors
 from lrx.passes.variants import side_by_side
+from lrx.runtime.context import Context
 from lrx.runtime.devices import Device
 from lrx.runtime.session import Session
 
 
-def factor_variants(
-    model: Model,
-    layers: Sequence[Layer],
-    plans: Sequence[Plan],
-    calibration: Calibration | None,
-    device: Device,
-    seed: int,
-) -> list[list[Factors]]:
-    """For each plan, the factors of its pairs."""
-    used = [layer for layer in layers if any(layer.name in plan.pairs for plan in plans)]
+def factor_variants(job: PairingJob, plans: Sequence[RankPlan], context: Context) -> list[list[Factors]]:
+    """For each plan, the factors of its pairs. Each of the job's layers is paired in some plan."""
     variants: list[list[Factors]] = [[] for _ in plans]
-    if calibration:
-        rng = np.random.default_rng(seed)
-        shares = first_token_shares(model, used, calibration.batches[0], device, rng)
-        for found, _ in directions(model, used, calibration.batches, shares, device, rng):
+    if job.calibration:
+        stops = [layer.input for layer in job.layers]
+        cache = ActivationCache(job.model, stops, job.calibration.batches, context.device)
+        for found in find_directions(job, job.layers, cache, context):
             for variant, plan in zip(variants, plans, strict=True):
                 variant += [found.factors(plan.pairs[found.layer.name])] if found.layer.name in plan.pairs else []
         return variants
-    for layer in track(used, "Decomposing"):
+    for layer in context.progress.track(job.layers, "Decomposing"):
         pairs = [plan.pairs.get(layer.name) for plan in plans]
         spectrum = decompose(as_matrix(layer), max(pair.rank for pair in pairs if pair))
         for variant, pair in zip(variants, pairs, strict=True):
@@ -52,7 +40,8 @@ def score_variants(
 ) -> tuple[list[Tally], int]:
     """The tally of the dense model, then of each variant beside it, and the number of inputs."""
     session = Session(side_by_side(subject.model, variants), device, announce=True)
-    tallies, inputs = [Tally(subject.task) for _ in range(len(variants) + 1)], 0
+    tallies = [Tally(subject.task) for _ in range(len(variants) + 1)]
+    inputs = 0
     for batch in batches:
         outputs = list(session.run_rows(batch.inputs).values())
         inputs += len(batch)

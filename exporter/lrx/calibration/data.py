@@ -1,0 +1,74 @@
+"""Calibration data: a seeded sample of the user's, with a part held out to judge the result on."""
+
+import hashlib
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from lrx.core.errors import LrxError
+from lrx.core.tensors import Feeds
+from lrx.data.batch import Batch, regrouped
+from lrx.data.dataset import Dataset
+from lrx.evaluate.shapes import one_input_bytes
+from lrx.graph.model import Model
+from lrx.runtime.context import Context
+
+_MOST_INPUTS = 16_384
+_MOST_BYTES = 2**29  # about 900 ImageNet images
+_FEWEST_INPUTS = 20
+_HELD_OUT_SHARE = 0.1
+_FEWEST_HELD_OUT = 10
+_MOST_HELD_OUT = 512
+
+
+@dataclass(frozen=True, eq=False)
+class Calibration:
+    batches: list[Feeds]  # to fit on
+    validation: int  # how many of the first batches are kept apart, to tell how far a fit can be trusted
+    held_out: list[Batch]  # only to report on
+    inputs: int  # in `batches`, mirror images aside
+    digests: frozenset[bytes]  # of the inputs in `batches`
+
+
+def draw_calibration(data: Dataset, model: Model, context: Context) -> Calibration:
+    """Copies of an input count once, so none is both fitted on and held out. Images are also used mirrored."""
+    most = int(np.clip(_MOST_BYTES // one_input_bytes(model), 64, _MOST_INPUTS))
+    drawn = data.shuffled(most, context.batch_size, context.rng())
+    rows = {digest(row): row for row in regrouped(context.progress.track(drawn, "Reading the calibration data"), 1)}
+    fewest = max(_FEWEST_INPUTS, _FEWEST_HELD_OUT + (model.fixed_batch or 0))
+    if len(rows) < fewest:
+        raise LrxError(
+            f"{data.title}: has only {len(rows)} distinct inputs. "
+            f"Calibration needs at least {fewest}, and a few hundred do well."
+        )
+    batch_size = model.fixed_batch or min(context.batch_size, len(rows) // 20)
+    cut = int(np.clip(round(_HELD_OUT_SHARE * len(rows)), _FEWEST_HELD_OUT, _MOST_HELD_OUT))
+    held_out = list(rows.values())[:cut]
+    fitted = list(rows.values())[cut:]
+    batches = [b.inputs for b in regrouped(fitted, batch_size) if len(b) == batch_size or not model.fixed_batch]
+    validation = round(_HELD_OUT_SHARE * len(batches))
+    if data.images:
+        axis = 2 if data.channels_last else 3
+        batches += [{name: np.flip(x, axis) for name, x in each.items()} for each in batches[validation:]]
+    digests = frozenset(list(rows)[cut:])
+    return Calibration(batches, validation, list(regrouped(held_out, batch_size)), len(fitted), digests)
+
+
+def digest(row: Batch) -> bytes:
+    """Identifies one input by its values."""
+    found = hashlib.sha256()
+    for values in row.inputs.values():
+        found.update(values.tobytes())
+    return found.digest()[:12]
+
+
+def rows_not_in(digests: Collection[bytes], batches: Iterable[Batch], *, distinct: bool = False) -> Iterator[Batch]:
+    """One row at a time, without the copies of those inputs. If `distinct`, a repeated row comes only once."""
+    seen: set[bytes] = set()
+    for row in regrouped(batches, 1):
+        key = digest(row)
+        if key not in digests and key not in seen:
+            yield row
+        if distinct:
+            seen.add(key)

@@ -1,0 +1,87 @@
+"""Each layer's main output directions on calibration data, from which a pair of any rank follows."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+
+from lrx.calibration.activations import ActivationCache
+from lrx.calibration.row_sample import RowSample, sample_rows
+from lrx.core.tensors import Array
+from lrx.graph.layers import Layer
+from lrx.graph.tails import epilogues
+from lrx.lowrank.costs import Pair, forms, taps
+from lrx.lowrank.job import PairingJob
+from lrx.lowrank.solve import SolverOptions, middle_tap, weighted_spectrum
+from lrx.lowrank.svd import Spectrum, as_kernels, as_matrix, decompose
+from lrx.passes.pairs import Factors, Form
+from lrx.runtime.context import Context
+
+_MEMORY = 2 * 2**30  # bytes of activations held between layers
+
+
+@dataclass(frozen=True, eq=False)
+class Directions:
+    layer: Layer
+    spectra: dict[Form, Spectrum]
+    scale: Array  # [outputs], the weights under which the spectra were taken
+    input_mean: Array  # [features]
+    output_mean: Array  # [outputs]
+
+    def truncated(self, output: Array, rank: int) -> Array:
+        """What the channel pair of this rank gives, where the layer gave `output`."""
+        axis = -1 if self.layer.linear else 1
+        vectors = self.spectra[Form.CHANNEL].vectors[:, :rank]
+        down = (vectors * self.scale[:, None]).astype(np.float32)
+        up = (vectors / self.scale[:, None]).astype(np.float32)
+        centred = np.moveaxis(output, axis, -1) - self.output_mean
+        return np.moveaxis(centred @ down @ up.T + self.output_mean, -1, axis)
+
+    def factors(self, pair: Pair) -> Factors:
+        """The projection on the leading directions, with the mean error moved into the bias."""
+        layer = self.layer
+        vectors = self.spectra[pair.form].vectors[:, : pair.rank]
+        scale = np.repeat(self.scale, taps(layer, pair.form))[:, None]
+        first = (vectors * scale).T @ as_matrix(layer, pair.form)
+        second = vectors / scale
+        lost = as_matrix(layer) - (second @ first).reshape(layer.shape[0], -1)
+        shift = layer.attrs.get("alpha", 1.0) * lost @ self.input_mean
+        return Factors(layer, as_kernels(layer, pair.form, first, second), pair.form, shift)
+
+
+def find_directions(
+    job: PairingJob, layers: Sequence[Layer], cache: ActivationCache, context: Context, reserved: int = 0
+) -> Iterator[Directions]:
+    """For each layer in turn, while `cache`, whose stops are the layers' inputs, stands just before it.
+
+    The first `reserved` batches move along with the others, but are not looked at.
+    """
+    rng = context.rng()
+    after = epilogues(job.model, layers)
+    counts = cache.batch_counts(_MEMORY)
+    for index, layer in enumerate(context.progress.track(layers, "Measuring layers")):
+        tensors = cache.advance(index, counts[index], [layer.input, layer.output])
+        skipped = min(reserved, counts[index] - 1)
+        seen = ((each[layer.input], {"output": each[layer.output]}) for each in islice(tensors, skipped, None))
+        share = job.first_token_shares.get(layer.name, 0.0)
+        rows = sample_rows(layer, seen, counts[index] - skipped, share, rng, effort=0.3)
+        if layer.shared:  # its pair serves several layers, so it cannot suit the inputs of one
+            scale = np.ones(layer.shape[0])
+            spectra = {form: decompose(as_matrix(layer, form)) for form in _promising_forms(layer)}
+        else:
+            scale = after[index].channel_weights
+            spectra = {form: _spectrum(layer, form, scale, rows, job.solver) for form in _promising_forms(layer)}
+        yield Directions(layer, spectra, scale, rows.mean, rows.outputs["output"].mean(axis=0))
+
+
+def _spectrum(layer: Layer, form: Form, scale: Array, rows: RowSample, options: SolverOptions) -> Spectrum:
+    width = taps(layer, form)
+    matrix = as_matrix(layer, form) * np.repeat(scale, width)[:, None]
+    return weighted_spectrum(matrix, np.ascontiguousarray(middle_tap(rows.x, width)), rows.effective_rows, options)
+
+
+def _promising_forms(layer: Layer) -> list[Form]:
+    """Windows that do not overlap, as in a patch embedding, are a linear layer in all but name."""
+    overlapping = layer.shape[2:] and layer.attrs.get("strides", [1])[-1] < layer.shape[-1]
+    return forms(layer) if overlapping else [Form.CHANNEL]

@@ -1,0 +1,91 @@
+"""The low-rank matrix nearest to a given one, where distance is measured by the error on the layer's inputs."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import cho_factor, cho_solve, solve_triangular
+
+from lrx.core.tensors import Array
+from lrx.lowrank.svd import decompose
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    """Y ≈ X·matrixᵀ + bias, where `matrix` is second @ first, or `first` alone for a layer left whole."""
+
+    first: Array
+    second: Array | None
+    bias: Array
+
+    @property
+    def matrix(self) -> Array:
+        return self.first if self.second is None else (self.second @ self.first).reshape(len(self.bias), -1)
+
+
+class CovarianceMetric:
+    """Distances between weight matrices, as ‖(W − W*)·S^½‖."""
+
+    def __init__(self, covariance: Array, ridge: Array) -> None:
+        self.covariance = covariance
+        self.full = covariance + np.diag(ridge)  # S, in float64
+        self.root = np.linalg.cholesky(self.full)
+
+    def nearest(self, moment: Array, bias: Array, rank: int | None, taps: int, start: Solution | None) -> Solution:
+        """The matrix of this rank and form that is nearest to W* = moment·S⁻¹."""
+        if taps > 1 and rank:
+            return Solution(*self._spatial(moment, rank, taps, start), bias)
+        whitened = solve_triangular(self.root, moment.T, lower=True, check_finite=False).T
+        second = None
+        if rank and start is not None:  # near the last answer, one step of subspace iteration is enough
+            second = np.linalg.qr(whitened @ (whitened.T @ start.second))[0]
+        elif rank:
+            second = decompose(whitened, rank).vectors
+        kept = whitened if second is None else second.T @ whitened
+        return Solution(solve_triangular(self.root, kept.T, lower=True, trans="T", check_finite=False).T, second, bias)
+
+    def _spatial(self, moment: Array, rank: int, taps: int, start: Solution | None) -> tuple[Array, Array]:
+        """Alternating least squares. The taps share the first half, so there is no closed form."""
+        width = len(self.full) // taps
+        column = np.mean([self.full[i : i + width, i : i + width] for i in range(0, len(self.full), width)], axis=0)
+        root = np.linalg.cholesky(column)
+        if start is None or start.second is None:
+            free = cho_solve((self.root, True), moment.T, check_finite=False).T.reshape(-1, width)
+            first = decompose(free @ root, rank).vectors.T @ free
+            first, second = self._second_half(moment, first, root)
+        else:
+            first, second = start.first, start.second
+        for _ in range(1 if start else 2):
+            first, second = self._second_half(moment, self._first_half(moment, first, second, root), root)
+        return first, second
+
+    def _second_half(self, moment: Array, first: Array, root: Array) -> tuple[Array, Array]:
+        """The exact second half, after `first` is rescaled to give uncorrelated channels of unit variance."""
+        first = solve_triangular(root, np.linalg.qr((first @ root).T)[0], lower=True, trans="T").T
+        rank, width = first.shape
+        taps = len(self.full) // width
+        half = (self.full.reshape(-1, width) @ first.T).reshape(taps, width, taps * rank)
+        gram = (first @ half).reshape(taps * rank, taps * rank)
+        cross = (moment.reshape(-1, width) @ first.T).reshape(len(moment), -1)
+        return first, cho_solve(cho_factor(gram), cross.T).T.reshape(-1, rank)
+
+    def _first_half(self, moment: Array, first: Array, second: Array, root: Array) -> Array:
+        """A few steps of conjugate gradients, preconditioned as if the taps saw unrelated inputs."""
+
+        def normal(direction: Array) -> Array:
+            return second.T @ ((second @ direction).reshape(moment.shape) @ self.full).reshape(len(second), -1)
+
+        left = np.linalg.pinv(second.T @ second, hermitian=True)
+        residual = second.T @ moment.reshape(len(second), -1) - normal(first)
+        direction = np.zeros_like(first)
+        energy = 1.0
+        for _ in range(3):
+            eased = left @ cho_solve((root, True), residual.T, check_finite=False).T
+            last = energy
+            energy = float(np.vdot(residual, eased))
+            direction = eased + energy / last * direction
+            image = normal(direction)
+            if energy <= 0 or (curvature := float(np.vdot(direction, image))) <= 0:
+                break
+            first = first + energy / curvature * direction
+            residual = residual - energy / curvature * image
+        return first
