@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 
 from lrx.core.errors import LrxError
+from lrx.core.preprocessing import Preprocessing
 from lrx.core.tasks import Task
 from lrx.data.classes import read_classes
 from lrx.data.labels import Labels
@@ -234,7 +235,10 @@ def test_a_class_list_without_one_clear_index_is_refused(tmp_path, text):
 def test_labels_count_as_the_class_list_does(tmp_path):
     dots(tmp_path, "a.png", "b.png")
     (tmp_path / "c.txt").write_text("1 cat\n2 dog\n3 bird")
-    named = {"classes": read_classes(tmp_path / "c.txt")}
+    stored = Preprocessing.of(classes=read_classes(tmp_path / "c.txt")).to_json()
+    loaded = Preprocessing.from_json(stored)
+    assert loaded.overridden_by(Preprocessing(classes=("a", "b", "c"))).first_label is None
+    named = {"classes": loaded.classes, "first_label": loaded.first_label}
 
     def labels(first, second, **named):
         (tmp_path / "l.csv").write_text(f"a.png,{first}\nb.png,{second}")

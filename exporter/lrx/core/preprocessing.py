@@ -12,7 +12,7 @@ METADATA_KEY = "lrx.preprocessing"
 NORMALIZATIONS = ("imagenet", "unit", "none")
 INTERPOLATIONS = ("bilinear", "bicubic", "nearest", "lanczos")
 VERSION = 2  # the newest that this code reads
-_SINCE_VERSION_2 = ("stretch", "cover", "crop_rounding", "channel_order")
+_SINCE_VERSION_2 = ("stretch", "cover", "crop_rounding", "channel_order", "first_label")
 _PLAIN: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(("mean", "std"), lambda values: tuple(map(float, values))),
     **dict.fromkeys(("stretch", "cover"), lambda values: tuple(map(int, values))),
@@ -44,6 +44,7 @@ class Preprocessing:
     cover: tuple[int, int] | None = None  # (height, width) that the image just covers, keeping its proportions
     crop_rounding: str | None = None  # of half an odd margin: "down" as transformers does, or else to the even number
     channel_order: str | None = None  # "bgr", or else the image's own
+    first_label: int | None = None  # 1 if the list of `classes` was numbered from 1, as labels in files then are
 
     def __post_init__(self) -> None:
         if self.normalize not in (None, *NORMALIZATIONS):
@@ -80,6 +81,8 @@ class Preprocessing:
     def of(cls, **fields: Any) -> Self:
         """From any kind of sequence and number, such as a NumPy array or a tensor."""
         plain = {key: _PLAIN[key](value) for key, value in fields.items() if key in _PLAIN and value is not None}
+        if getattr(fields.get("classes"), "first_label", 0):  # the names come from `read_classes`
+            plain["first_label"] = 1
         return cls(**(fields | plain))
 
     @property
@@ -102,6 +105,8 @@ class Preprocessing:
         changes = {key: value for key, value in asdict(other).items() if value is not None}
         if other.named:
             changes |= {"normalize": other.normalize, "mean": other.mean, "std": other.std}
+        if other.classes is not None:
+            changes["first_label"] = other.first_label
         if other.resizes:
             changes |= {"resize": other.resize, "stretch": other.stretch, "cover": other.cover}
         return replace(self, **changes)

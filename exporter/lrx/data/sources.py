@@ -60,8 +60,7 @@ def open_data(
         )
         for spec in inputs
     }
-    first_label = getattr(preprocessing.classes, "first_label", None)
-    encoder = LabelEncoder(labels, preprocessing.classes, first_label) if labels else None
+    encoder = LabelEncoder(labels, preprocessing.classes, preprocessing.first_label) if labels else None
     request = Request(title, intakes, preprocessing, encoder, limit)
     rows = _path_rows(path, request) if path else object_source(source, request)
     pictures = [intake for intake in intakes.values() if intake.is_picture and len(intakes) == 1]
