@@ -54,7 +54,7 @@ def test_max_drop_never_writes_a_model_that_fails_on_the_other_half(digits, monk
     assert not Path("never.onnx").exists()
 
 
-@pytest.mark.parametrize("options", [{"rank": 4}, {"params": 0.3, "calib": normal(200, 32)}])
+@pytest.mark.parametrize("options", [{"rank": 4}, {"params": 0.6, "calib": normal(200, 32)}])
 def test_a_weight_that_only_paired_layers_share_is_stored_as_one_pair(options):
     w = (truncated(normal(32, 32), 4) + 1e-3 * normal(32, 32, seed=1)).astype(np.float32)
     result = lrx.rewrite(saved("model.onnx", TWICE, w=w), **options)
