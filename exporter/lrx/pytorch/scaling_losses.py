@@ -8,7 +8,8 @@ from scipy.special import logsumexp
 
 from lrx.core.tensors import Array
 
-_INVERSE_TEMPERATURES = np.geomspace(1 / 256, 64, 29)
+_INVERSE_TEMPERATURES = np.geomspace(1 / 256, 8, 23)
+_SURE_ENOUGH = 0.03  # an NLL. Far below it, being surer of a row that is already right is no evidence.
 
 
 def absolute_errors(predicted: Array, targets: Array) -> Array:
@@ -23,12 +24,17 @@ def rescaled(outputs: Array, targets: Array) -> Array:
 
 
 def class_losses(outputs: Array, labels: Array) -> Array:
-    """Each row's NLL at the best temperature. Without that, larger inputs would win by making a timid model bolder."""
+    """The root of each row's NLL, so that a few bad rows do not drown the rest.
+
+    It is taken at the best temperature. Otherwise larger inputs would win by making a timid model bolder.
+    """
     logits = _logits(outputs)
     chosen = logits[np.arange(len(labels)), labels]
     losses = [logsumexp(scale * logits, axis=1) - scale * chosen for scale in _INVERSE_TEMPERATURES]
     shares = np.unique(labels, return_counts=True)[1] / len(labels)
-    return np.asarray(min(losses, key=np.mean) / -(shares @ np.log(shares)))
+    return np.asarray(
+        np.sqrt(_SURE_ENOUGH + min(losses, key=np.mean)) / (shares @ np.sqrt(_SURE_ENOUGH - np.log(shares)))
+    )
 
 
 def statistics_gap(activations: Array, mean: Array, variance: Array) -> Array:

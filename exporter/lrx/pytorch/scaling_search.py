@@ -1,6 +1,7 @@
 """Finding which of a table's columns a model takes standardised, by trying the model on the table."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -8,67 +9,108 @@ import numpy as np
 from lrx.core.tensors import Array
 
 Loss = Callable[[Array], Array]  # from the model's inputs, [N, columns], to each row's loss
+_Measure = Callable[[Array], Array]  # the same, from one bool for each column: whether it is standardised
 
 _SWEEPS = 3
-_SINGLY_TRIED = 128  # columns. Each costs a run of the model; in a wider table the rest go with their kind.
+_SINGLY_TRIED = 128  # columns. Each costs runs of the model; in a wider table the rest go with their kind.
 _STANDARD_ERRORS = 3
 _RELATIVE_GAIN = 0.02
 _ABSOLUTE_GAIN = 0.002
+_LONE_LOSS_NOISE = 0.06  # running statistics are an average of a few batches, taken while the weights still moved
 
 
-def scaled_columns(raw: Array, standardised: Array, losses: Sequence[Loss]) -> Array:
-    """Which columns are standardised, as bools: all, unless the table clearly says otherwise.
+@dataclass(frozen=True)
+class Finding:
+    scaled: Array  # one bool for each column
+    doubtful: tuple[int, ...] = ()  # columns that matter to the model, but that the table cannot settle
+
+
+def scaled_columns(raw: Array, standardised: Array, losses: Sequence[Loss]) -> Finding:
+    """All columns, unless the table clearly prefers another usual rule, or else a choice that follows no rule.
 
     The last of `losses` decides. Those before it only lead the search to a good start.
     """
     everything = np.ones(raw.shape[1], bool)
     flags = np.isin(raw, (0, 1)).all(axis=0)
     whole_numbers = (raw == np.rint(raw)).all(axis=0)
-    starts = [everything, ~everything, ~flags, ~whole_numbers]
-    most_changed = np.argsort(-np.abs(raw - standardised).mean(axis=0))[:_SINGLY_TRIED]
-    for loss in losses:
-        measure = partial(_measure, loss, raw, standardised)
-        choice = _best(measure, starts)
-        for _ in range(_SWEEPS):
-            before = choice
-            choice = _sweep(measure, choice, most_changed)
-            if choice is before:
-                break
-        starts.append(choice)
-    return starts[-1]
+    rules = [everything, ~everything, ~flags, ~whole_numbers]
+    columns = np.argsort(-np.abs(raw - standardised).mean(axis=0))[:_SINGLY_TRIED]
+    measures = [partial(_measure, loss, raw, standardised) for loss in losses]
+    measure = measures[-1]
+    by_rule = _first_unless_beaten(measure, rules)
+    searched = []
+    for choice in np.unique([everything, ~everything, by_rule], axis=0):
+        for guide in measures:
+            choice = _descend(guide, choice, columns)
+        searched.append(choice)
+    best = _simplified(measure, min(searched, key=lambda choice: _mean(measure(choice))), by_rule)
+    if not clearly_lower(measure(best), measure(by_rule)):
+        return Finding(by_rule)
+    return Finding(best, _doubtful(measure, best, columns))
 
 
 def clearly_lower(losses: Array, others: Array) -> bool:
-    """Whether `losses` beat `others` by enough to matter and, if there are several rows, by more than chance."""
+    """Whether `losses` beat `others` by enough to matter, and by more than chance."""
     if not np.isfinite(others).all():
         return bool(np.isfinite(losses).all())
     gains = others - losses
-    chance = _STANDARD_ERRORS * gains.std() / np.sqrt(len(gains))
-    return bool(gains.mean() > max(chance, _RELATIVE_GAIN * others.mean() + _ABSOLUTE_GAIN))
+    chance = _STANDARD_ERRORS * gains.std() / np.sqrt(len(gains)) if len(gains) > 1 else _LONE_LOSS_NOISE
+    return bool(gains.mean() > max(chance, _least_gain(others)))
+
+
+def _least_gain(losses: Array) -> float:
+    return float(_RELATIVE_GAIN * losses.mean() + _ABSOLUTE_GAIN)
+
+
+def _mean(losses: Array) -> float:
+    return float(np.nan_to_num(losses.mean(), nan=np.inf))
 
 
 def _measure(loss: Loss, raw: Array, standardised: Array, choice: Array) -> Array:
     return loss(np.where(choice, standardised, raw))
 
 
-def _best(measure: Callable[[Array], Array], choices: Sequence[Array]) -> Array:
-    """The first choice, unless a later one is clearly better."""
+def _flipped(choice: Array, column: int) -> Array:
+    return choice ^ (np.arange(len(choice)) == column)
+
+
+def _first_unless_beaten(measure: _Measure, choices: Sequence[Array]) -> Array:
     best = choices[0]
-    lowest = measure(best)
     for choice in choices[1:]:
-        if clearly_lower(losses := measure(choice), lowest):
+        if clearly_lower(measure(choice), measure(best)):
             best = choice
-            lowest = losses
     return best
 
 
-def _sweep(measure: Callable[[Array], Array], choice: Array, columns: Array) -> Array:
-    """Change one column at a time, and keep each change that clearly helps."""
-    lowest = measure(choice)
-    for column in columns:
-        changed = choice.copy()
-        changed[column] = not changed[column]
-        if clearly_lower(losses := measure(changed), lowest):
-            choice = changed
-            lowest = losses
+def _descend(measure: _Measure, choice: Array, columns: Array) -> Array:
+    """Change one column at a time, and keep each change that helps."""
+    lowest = _mean(measure(choice))
+    for _ in range(_SWEEPS):
+        before = choice
+        for column in columns:
+            if (loss := _mean(measure(changed := _flipped(choice, column)))) < lowest:
+                choice = changed
+                lowest = loss
+        if choice is before:
+            break
     return choice
+
+
+def _simplified(measure: _Measure, choice: Array, rule: Array) -> Array:
+    """`choice`, without those of its departures from `rule` that the table does not clearly ask for."""
+    lowest = measure(choice)
+    for column in np.flatnonzero(choice != rule)[:_SINGLY_TRIED]:
+        if not clearly_lower(lowest, measure(undone := _flipped(choice, column))):
+            choice = undone
+    return choice
+
+
+def _doubtful(measure: _Measure, choice: Array, columns: Array) -> tuple[int, ...]:
+    """The columns whose other scaling gives other answers, and yet fits about as well."""
+    losses = measure(choice)
+    others = {int(column): measure(_flipped(choice, column)) for column in sorted(columns)}
+    return tuple(
+        column
+        for column, other in others.items()
+        if np.abs(other - losses).mean() > _least_gain(losses) and not clearly_lower(losses, other)
+    )

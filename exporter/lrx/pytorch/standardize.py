@@ -15,7 +15,7 @@ from lrx.core.tasks import Task
 from lrx.core.tensors import Array
 from lrx.pytorch.forward import Flat
 from lrx.pytorch.scaling_losses import absolute_errors, class_losses, rescaled, statistics_gap
-from lrx.pytorch.scaling_search import Loss, clearly_lower, scaled_columns
+from lrx.pytorch.scaling_search import Finding, Loss, clearly_lower, scaled_columns
 from lrx.pytorch.source import Table
 from lrx.pytorch.training_table import Sample, TableModel, sample_table
 from lrx.pytorch.trials import Plan
@@ -47,9 +47,12 @@ def tested_scaling(
     if sample.targets is None and not table.target_given and (sample.classes is not None or model.outputs > 1):
         stored = replace(stored, target_mean=None, target_std=None)
     targets = _target_scalings(stored, table)
-    losses = _losses(model, sample, targets) if len(sample.raw) >= _FEWEST_ROWS else []
-    if not losses or (table.columns_given and (table.target_given or sample.targets is None)):
-        return stored, () if losses else (_untested(table.path, stored, len(sample.raw)),)
+    if table.columns_given and (table.target_given or stored.target_std is None):
+        return stored, ()
+    by_labels = _label_losses(model, sample, targets)
+    losses = _batchnorm_losses(model, sample) or by_labels
+    if not losses or len(sample.raw) < _FEWEST_ROWS:
+        return stored, (_untested(table.path, stored, len(sample.raw)),)
 
     mean = np.broadcast_to(stored.mean or 0.0, sample.raw.shape[1:])
     std = np.broadcast_to(stored.std or 1.0, sample.raw.shape[1:])
@@ -57,9 +60,11 @@ def tested_scaling(
     remarks = []
     with np.errstate(all="ignore"):  # a wrong scaling may overflow, which counts against it
         if not table.columns_given:
-            scaled = scaled_columns(sample.raw, inputs, losses)
+            finding = scaled_columns(sample.raw, inputs, losses)
+            scaled = finding.scaled
             inputs = np.where(scaled, inputs, sample.raw)
-            _require_fitting_columns(table.path, sample.raw, inputs, losses[-1], has_target=sample.targets is not None)
+            _require_fitting_columns(table.path, sample.raw, inputs, losses[-1], (by_labels or losses)[-1])
+            _require_settled(table.path, stored, finding)
             stored = replace(stored, mean=_floats(np.where(scaled, mean, 0)), std=_floats(np.where(scaled, std, 1)))
             remarks.append(_columns_remark(table.path, stored, scaled))
         if sample.targets is not None and not table.target_given:
@@ -75,8 +80,7 @@ def _target_scalings(stored: Preprocessing, table: Table) -> list[_TargetScaling
     return [standardised] if table.target_given else [standardised, _UNSCALED]
 
 
-def _losses(model: TableModel, sample: Sample, scalings: list[_TargetScaling]) -> list[Loss]:
-    """The ways to judge a choice of inputs: by the labels, or failing that by a BatchNorm's memory of training."""
+def _label_losses(model: TableModel, sample: Sample, scalings: list[_TargetScaling]) -> list[Loss]:
     if (targets := sample.targets) is not None:
 
         def at_any_scale(inputs: Array) -> Array:
@@ -89,6 +93,11 @@ def _losses(model: TableModel, sample: Sample, scalings: list[_TargetScaling]) -
         return [at_any_scale, as_stored]
     if (classes := sample.classes) is not None:
         return [lambda inputs: class_losses(model.predict(inputs), classes)]
+    return []
+
+
+def _batchnorm_losses(model: TableModel, sample: Sample) -> list[Loss]:
+    """Running statistics remember the training inputs themselves, so they say more than labels do."""
     norm = model.first_batchnorm()
     if norm is None or not model.reaching(norm, sample.raw[:2]).size:
         return []
@@ -97,15 +106,21 @@ def _losses(model: TableModel, sample: Sample, scalings: list[_TargetScaling]) -
     return [lambda inputs: statistics_gap(model.reaching(norm, inputs), mean, variance)]
 
 
-def _require_fitting_columns(path: Path, raw: Array, inputs: Array, loss: Loss, *, has_target: bool) -> None:
+def _require_fitting_columns(path: Path, raw: Array, inputs: Array, loss: Loss, skill: Loss) -> None:
     found = loss(inputs)
     spans = np.ptp(raw, axis=0)
     unit_range = (raw - raw.min(axis=0)) / np.where(spans > 0, spans, 1)
-    if any(clearly_lower(loss(rival), found) for rival in (unit_range, 2 * unit_range - 1)):
+    rivals = [loss(unit_range), loss(2 * unit_range - 1)]
+    if any(clearly_lower(rival, found) or rival.mean() < 0.9 * found.mean() for rival in rivals):
         raise _unknown_scaling(path, "fits it better when the columns are scaled by their range than when standardised")
-    if not found.mean() < _NO_SKILL:
-        subject = "the columns and the target are" if has_target else "the columns are"
-        raise _unknown_scaling(path, f"does not fit it, whether {subject} standardised or left as they are")
+    if not skill(inputs).mean() < _NO_SKILL:
+        raise _unknown_scaling(path, "does not fit it, whether the columns and target are standardised or not")
+
+
+def _require_settled(path: Path, stored: Preprocessing, finding: Finding) -> None:
+    if finding.doubtful:
+        names = _listed([name for index, name in enumerate(stored.columns or ()) if index in finding.doubtful])
+        raise _unknown_scaling(path, f"takes only some columns standardised, and the table cannot settle {names}")
 
 
 def _target_scaling(path: Path, outputs: Array, targets: Array, scalings: list[_TargetScaling]) -> _TargetScaling:
@@ -133,8 +148,8 @@ def _target_scaling(path: Path, outputs: Array, targets: Array, scalings: list[_
 def _unknown_scaling(path: Path, finding: str) -> LrxError:
     return LrxError(
         f"--standardize {path}: the model {finding}. Check that this is its training table, with the columns in the "
-        "model's order. For another scaling, give --mean and --std, and for a regression target --target-mean and "
-        "--target-std."
+        "model's order. Otherwise add the scaling yourself: --mean and --std (or --normalize none), and for a "
+        "regression target --target-mean and --target-std."
     )
 
 
@@ -142,7 +157,7 @@ def _columns_remark(path: Path, stored: Preprocessing, scaled: Array) -> str:
     unscaled = [name for name, is_scaled in zip(stored.columns or (), scaled, strict=True) if not is_scaled]
     if not unscaled or not scaled.any():
         return f"{path} shows that the model takes {'no' if unscaled else 'every'} column standardised."
-    names = ", ".join(unscaled[:8]) + (", ..." if len(unscaled) > 8 else "")
+    names = _listed(unscaled)
     return f"{path} shows that the model takes {len(unscaled)} column(s) unscaled ({names}), and the rest standardised."
 
 
@@ -151,6 +166,10 @@ def _untested(path: Path, stored: Preprocessing, rows: int) -> str:
         return f"Assumed that the model takes {path} standardised: {rows} rows are too few to test that."
     way_out = "--target" if stored.target is None else "--task and, for named classes, --classes"
     return f"Assumed that the model takes every column of {path} standardised. With {way_out}, lrx tests that."
+
+
+def _listed(names: list[str]) -> str:
+    return ", ".join(names[:8]) + (", ..." if len(names) > 8 else "")
 
 
 def _floats(values: Array) -> tuple[float, ...]:
