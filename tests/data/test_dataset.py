@@ -11,7 +11,7 @@ from torchvision import transforms
 from torchvision.transforms import functional
 
 from lrx.core.errors import LrxError
-from tests.data.readers import THREE_CLASSES, everything, noise, opened
+from tests.data.opening import THREE_CLASSES, everything, noise, opened
 
 X, Y = torch.arange(10.0)[:, None], torch.arange(10) // 4
 SOURCES = {

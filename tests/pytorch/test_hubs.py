@@ -19,7 +19,7 @@ from lrx.pytorch.examples import choose_example
 from lrx.pytorch.hub_inputs import with_fed_inputs
 from lrx.pytorch.loading import load
 from lrx.pytorch.source import Request
-from tests.data.readers import everything, spec
+from tests.data.opening import everything, spec
 from tests.pytorch.nets import run
 
 timm = pytest.importorskip("timm")

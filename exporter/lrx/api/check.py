@@ -14,7 +14,7 @@ from lrx.core.progress import note
 from lrx.core.tasks import Task
 from lrx.core.tensors import Array
 from lrx.data.batch import Batch, row_names
-from lrx.data.class_index import ClassIndex
+from lrx.data.labels.class_index import ClassIndex
 from lrx.evaluate.compare import Comparison, Reference, compare
 from lrx.evaluate.scores import Accuracy, Closeness
 from lrx.evaluate.shapes import example_feeds, example_shapes

@@ -14,9 +14,9 @@ from lrx.core.files import PathLike, existing_file, writable
 from lrx.core.preprocessing import Preprocessing
 from lrx.core.progress import stage
 from lrx.core.tasks import Task
-from lrx.data.archives import read_npz
-from lrx.data.classes import read_classes
-from lrx.data.tables import standardization
+from lrx.data.labels.class_lists import read_classes
+from lrx.data.readers.numpy_files import read_npz
+from lrx.data.readers.tables import standardization
 from lrx.pytorch.containers import identify
 from lrx.pytorch.quiet import exclusive
 

@@ -14,11 +14,11 @@ from lrx.core.errors import LrxError
 from lrx.core.files import PathLike, writable
 from lrx.core.preprocessing import METADATA_KEY, Preprocessing
 from lrx.core.progress import note
-from lrx.data.archives import read_npz
-from lrx.data.arrays import as_array
-from lrx.data.classes import read_classes
 from lrx.data.dataset import Dataset
-from lrx.data.labels import Labels
+from lrx.data.labels.class_lists import read_classes
+from lrx.data.labels.encoder import Labels
+from lrx.data.readers.arrays import as_array
+from lrx.data.readers.numpy_files import read_npz
 from lrx.data.sources import open_data
 from lrx.evaluate.shapes import example_shapes
 from lrx.evaluate.subject import Subject, prepare

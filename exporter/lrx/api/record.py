@@ -16,7 +16,7 @@ from lrx.core.files import PathLike
 from lrx.core.progress import track
 from lrx.core.provenance import origin_of, require_same_origin
 from lrx.core.tensors import Array
-from lrx.data.labels import NotClassLabels
+from lrx.data.labels.encoder import NotClassLabels
 from lrx.evaluate.subject import best_batch_size
 from lrx.graph.model import Model
 from lrx.mcbn.calibration import Calibration

@@ -8,16 +8,16 @@ import numpy as np
 
 from lrx.core.errors import LrxError
 from lrx.core.tensors import Array
-from lrx.data.augment import augmenter
 from lrx.data.batch import Batch, Rows, Stream, joined, regrouped
-from lrx.data.intake import Intake
+from lrx.data.preprocessing.augment import augmenter
+from lrx.data.preprocessing.input_adapter import InputAdapter
 from lrx.data.threads import DEPTH, prefetched, read_ahead
 
 
 class Dataset:
     """Made by `lrx.data.sources.open_data`. `picture` is the model's only input, if that is an image."""
 
-    def __init__(self, title: str, source: Rows | Stream, picture: Intake | None) -> None:
+    def __init__(self, title: str, source: Rows | Stream, picture: InputAdapter | None) -> None:
         self.title = title
         self.size = source.size
         self.labelled = source.labelled

@@ -9,20 +9,20 @@ from lrx.core.files import existing_file
 from lrx.core.preprocessing import Preprocessing
 from lrx.core.tasks import Task
 from lrx.core.tensors import TensorSpec
-from lrx.data.archives import open_npy
-from lrx.data.arrays import array_rows, npz_rows
 from lrx.data.batch import Rows
-from lrx.data.cifar import cifar_files, cifar_rows, is_cifar_file
 from lrx.data.dataset import Dataset
-from lrx.data.files import image_rows, is_image
-from lrx.data.folders import folder_rows
-from lrx.data.intake import Intake
-from lrx.data.labels import LabelEncoder, Labels
-from lrx.data.lists import is_label_list, list_rows
-from lrx.data.objects import object_source
-from lrx.data.request import Request
-from lrx.data.tables import table_rows
-from lrx.data.text import sample_lines
+from lrx.data.labels.encoder import LabelEncoder, Labels
+from lrx.data.preprocessing.input_adapter import InputAdapter
+from lrx.data.readers.arrays import array_rows, npz_rows
+from lrx.data.readers.cifar import cifar_files, cifar_rows, is_cifar_file
+from lrx.data.readers.context import ReadContext
+from lrx.data.readers.image_files import image_rows, is_image
+from lrx.data.readers.image_folders import folder_rows
+from lrx.data.readers.label_lists import is_label_list, list_rows
+from lrx.data.readers.numpy_files import open_npy
+from lrx.data.readers.python_objects import object_source
+from lrx.data.readers.tables import table_rows
+from lrx.data.tabular.grid import sample_lines
 
 _OTHER_FORMATS = {
     **dict.fromkeys((".zip", ".tar", ".gz", ".tgz", ".bz2", ".xz", ".7z"), "Unpack it first."),
@@ -54,37 +54,37 @@ def open_data(
     # Masks come only with arrays, and stay aligned with their images only if those keep their size.
     masks = labels is not None and labels.task is Task.SEGMENTATION and (not path or path.suffix.lower() == ".npz")
     examples = {} if masks else example_shapes or {}
-    intakes = {
-        spec.name: Intake(
+    adapters = {
+        spec.name: InputAdapter(
             spec, preprocessing, title, examples.get(spec.name), alone=len(inputs) == 1, resizable=not masks
         )
         for spec in inputs
     }
     encoder = LabelEncoder(labels, preprocessing.classes, preprocessing.first_label) if labels else None
-    request = Request(title, intakes, preprocessing, encoder, limit)
-    rows = _path_rows(path, request) if path else object_source(source, request)
-    pictures = [intake for intake in intakes.values() if intake.is_picture and len(intakes) == 1]
+    context = ReadContext(title, adapters, preprocessing, encoder, limit)
+    rows = _path_rows(path, context) if path else object_source(source, context)
+    pictures = [adapter for adapter in adapters.values() if adapter.is_picture and len(adapters) == 1]
     return Dataset(title, rows, pictures[0] if pictures else None)
 
 
-def _path_rows(path: Path, request: Request) -> Rows:
+def _path_rows(path: Path, context: ReadContext) -> Rows:
     if path.is_dir():
-        batches = cifar_files(path, scored=request.encoder is not None)
-        return cifar_rows(batches, request) if batches else folder_rows(path, request)
+        batches = cifar_files(path, scored=context.encoder is not None)
+        return cifar_rows(batches, context) if batches else folder_rows(path, context)
     suffix = existing_file(path).suffix.lower()
     if suffix == ".npz":
-        return npz_rows(path, request)
+        return npz_rows(path, context)
     if suffix == ".npy":
         array = open_npy(path)
-        return array_rows({request.only_input().spec.name: array}, None, len(array), request)
+        return array_rows({context.only_input().spec.name: array}, None, len(array), context)
     if is_image(path.name):
-        return image_rows([path.name], lambda _: path, None, request)
+        return image_rows([path.name], lambda _: path, None, context)
     if suffix in _OTHER_FORMATS:
         raise LrxError(f"{path}: data is not read from {suffix} files. {_OTHER_FORMATS[suffix]}")
     if is_cifar_file(path):
-        return cifar_rows([path], request)
+        return cifar_rows([path], context)
     sample = sample_lines(path)
     # A model that knows its columns takes tables, one of whose other columns may well name images.
-    if request.preprocessing.columns is None and is_label_list(sample):
-        return list_rows(path, sample, request)
-    return table_rows(path, request)
+    if context.preprocessing.columns is None and is_label_list(sample):
+        return list_rows(path, sample, context)
+    return table_rows(path, context)

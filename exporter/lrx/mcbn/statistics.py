@@ -10,7 +10,7 @@ from lrx.core.errors import LrxError
 from lrx.core.files import PathLike, atomic
 from lrx.core.tasks import Task
 from lrx.core.tensors import Feeds
-from lrx.data.archives import read_npz
+from lrx.data.readers.numpy_files import read_npz
 from lrx.graph.layers import Norm, find_norms
 from lrx.graph.model import Model
 from lrx.mcbn.bank import Bank

@@ -13,7 +13,7 @@ from PIL import Image
 
 from lrx.core.preprocessing import INTERPOLATIONS, Preprocessing
 from lrx.core.tensors import Array
-from lrx.data.resizing import Size, resized
+from lrx.data.preprocessing.resizing import Size, resized
 
 Processor = Callable[[Image.Image], Array]  # gives [C, H, W]
 

@@ -13,7 +13,7 @@ from lrx.core.preprocessing import Preprocessing
 from lrx.core.tasks import Task
 from lrx.core.tensors import Array, TensorSpec
 from lrx.data.batch import Batch
-from lrx.data.labels import Labels
+from lrx.data.labels.encoder import Labels
 from lrx.data.sources import open_data
 from lrx.pytorch.forward import Flat
 from lrx.pytorch.trials import Plan

@@ -1,0 +1,1 @@
+"""Class lists, and labels in the form that each task's metrics take."""

@@ -1,0 +1,66 @@
+"""Resizing and cropping an image, pixel for pixel as torchvision, timm and transformers do it."""
+
+from PIL import Image
+
+from lrx.core.errors import LrxError
+from lrx.core.preprocessing import Preprocessing
+from lrx.data.preprocessing.images import MAX_PIXELS
+
+Size = tuple[int, int]  # height, width
+
+
+def resized(image: Image.Image, size: Size | None, rule: Preprocessing, title: str) -> Image.Image:
+    """Resize as `rule` says, then crop the centre to `size`, if there is one."""
+    height, width = rule.stretch or _covering(image, _area_to_cover(size, rule))
+    if width * height > MAX_PIXELS:
+        raise LrxError(f"{title}: would be resized to {width}×{height} pixels, above the limit of {MAX_PIXELS:,}.")
+    image = image.resize((width, height), Image.Resampling[_interpolation(rule).upper()])
+    if size is None or size == (height, width):
+        return image
+    if height < size[0] or width < size[1]:
+        raise LrxError(
+            f"{title}: would be resized to {height}×{width} pixels, less than the model's {size[0]}×{size[1]}. "
+            f"Add --resize {min(size)} or more."
+        )
+    top = _offset(height - size[0], rule)
+    left = _offset(width - size[1], rule)
+    return image.crop((left, top, left + size[1], top + size[0]))
+
+
+def description(size: Size | None, rule: Preprocessing) -> str:
+    """What `resized` does, as the end of a sentence that starts with "Images are"."""
+    if rule.stretch:
+        first = f"stretched to {rule.stretch[0]}×{rule.stretch[1]}"
+    elif rule.cover:
+        first = f"resized to cover {rule.cover[0]}×{rule.cover[1]}"
+    else:
+        first = f"resized to a short side of {rule.resize}"
+    crop = f", then cropped to the central {size[0]}×{size[1]}" if size and size != rule.stretch else ""
+    return f"{first} ({_interpolation(rule)}){crop}"
+
+
+def _interpolation(rule: Preprocessing) -> str:
+    return rule.interpolation or "bilinear"
+
+
+def _area_to_cover(size: Size | None, rule: Preprocessing) -> Size:
+    """With `resize`, an oblong `size` gets the same fraction of margin along both sides."""
+    if rule.cover:
+        return rule.cover
+    assert rule.resize is not None
+    height, width = size or (1, 1)
+    short = min(height, width)
+    return height * rule.resize // short, width * rule.resize // short
+
+
+def _covering(image: Image.Image, area: Size) -> Size:
+    """The smallest size of the image's proportions that covers `area`."""
+    if area[0] == area[1]:  # the libraries round down for a square, and timm rounds to the nearest for an oblong
+        short = min(image.size)
+        return area[0] * image.height // short, area[0] * image.width // short
+    ratio = min(image.height / area[0], image.width / area[1])
+    return round(image.height / ratio), round(image.width / ratio)
+
+
+def _offset(margin: int, rule: Preprocessing) -> int:
+    return margin // 2 if rule.crop_rounding == "down" else round(margin / 2)

@@ -1,0 +1,148 @@
+"""Numeric tables: one input on each line, one feature in each column."""
+
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from lrx.core.errors import LrxError
+from lrx.core.files import PathLike
+from lrx.core.preprocessing import Preprocessing
+from lrx.core.progress import note
+from lrx.core.tensors import Array
+from lrx.data.batch import Batch, Rows, row_names
+from lrx.data.names import listed
+from lrx.data.readers.context import ReadContext
+from lrx.data.readers.disk_arrays import spool
+from lrx.data.readers.limiting import is_mixed
+from lrx.data.tabular.csv_layout import Sheet, open_sheet
+from lrx.data.tabular.grid import SAMPLE_LINES
+from lrx.data.tabular.index_columns import numbers_rows
+from lrx.data.tabular.numbers import looks_numeric, plain
+from lrx.data.tabular.totals import UnmarkedTotals
+
+BLOCK_CELLS = 1 << 16
+_FEWEST_LABELS = 1000  # that --limit looks at, to see whether a table is sorted
+
+
+def standardization(path: PathLike, target: str | None) -> Preprocessing:
+    """A training table's column names, means and population standard deviations, as scikit-learn's scaler has them."""
+    sheet = open_sheet(Path(path), [target])
+    features, label = _columns(sheet, None, target)
+    numeric = label is not None and any(looks_numeric(row.cells[label]) for row in islice(sheet.rows(), 100))
+    mean, std = _moments(sheet, [*features, label] if numeric and label is not None else features)
+    return Preprocessing(
+        columns=tuple(sheet.names[column] for column in features),
+        mean=tuple(mean[: len(features)]),
+        std=tuple(std[: len(features)]),
+        target=None if label is None else sheet.names[label],
+        target_mean=mean[-1] if numeric else None,
+        target_std=std[-1] if numeric else None,
+    )
+
+
+def table_rows(path: Path, context: ReadContext) -> Rows:
+    adapter, preprocessing = context.only_input(), context.preprocessing
+    sheet = open_sheet(path, [preprocessing.target, *(preprocessing.columns or ())])
+    features, label = _columns(sheet, preprocessing.columns, preprocessing.target)
+    wanted = adapter.spec.shape[-1] if adapter.spec.shape and len(adapter.spec.shape) == 2 else None
+    if wanted not in (None, len(features)):
+        raise LrxError(
+            f"{path}: has {len(features)} feature columns ({listed(sheet.names[i] for i in features)}), but the model "
+            f"takes {wanted}. " + ("Name the label column with --target." if label is None else "Give just those.")
+        )
+    adapter.from_table(sheet.numbers([next(sheet.rows())], features), ("0",))  # refuse before the long read
+    lines, texts = ([], []) if label is None else _label_cells(sheet, label, context)
+    kept = context.kept(len(texts), [texts]) if texts else None
+    needed = context.limit if kept is None or context.limit is None else max(context.limit, int(kept[-1]) + 1)
+    cells = spool(_numbers(sheet, features, needed), (len(features),), np.dtype(np.float64))
+    chosen = np.arange(len(cells)) if kept is None else kept
+    labels = None
+    if context.encoder and texts:
+        column = np.array(texts, object)[:, None]
+        labels = context.encoder.from_file(column, lambda row: f"{path}: line {lines[row]}")
+
+    def read(places: Array) -> list[Batch]:
+        rows = chosen[places]
+        names = row_names(rows)
+        feed = adapter.from_table(cells[rows], names)
+        return [Batch({adapter.spec.name: feed}, None if labels is None else labels[rows], names)]
+
+    return Rows(len(chosen), labels is not None, read)
+
+
+def _columns(sheet: Sheet, stored: tuple[str, ...] | None, target: str | None) -> tuple[list[int], int | None]:
+    """The features' columns in the model's order, and the target's."""
+    label = None if target is None else sheet.find(target)
+    has = (
+        f"Its columns are {listed(filter(None, sheet.names))}"
+        if sheet.headed
+        else "It has no header, so its columns go by number, from 1"
+    )
+    if stored is None:
+        if target is not None and label is None:
+            raise LrxError(f"{sheet.path}: has no column {target!r}. {has}. Name one with --target.")
+        features = [i for i in range(_index_columns(sheet), len(sheet.names)) if i != label]
+        if not features or not all(sheet.names[i] for i in features):
+            raise LrxError(f"{sheet.path}: expected feature columns, each with a name. {has}.")
+        stored = tuple(sheet.names[i] for i in features)
+    found = [sheet.find(name) for name in stored]
+    if missing := [name for name, column in zip(stored, found, strict=True) if column is None]:
+        raise LrxError(f"{sheet.path}: lacks the model's column(s) {listed(missing)}. {has}. Correct the header.")
+    if label is not None and label in found:
+        raise LrxError(f"--target {target}: is one of the model's features. Name the column of the labels.")
+    if target is not None and label is None:
+        if not sheet.headed and len(sheet.names) > len(stored):
+            raise LrxError(f"{sheet.path}: has no column {target!r}. {has}. Name one with --target.")
+        note(f"{sheet.path}: has no column {target!r}, so it is read without labels.")
+    return [column for column in found if column is not None], label
+
+
+def _index_columns(sheet: Sheet) -> int:
+    """How many columns at the left only number or name the rows."""
+    rows = list(islice(sheet.rows(), SAMPLE_LINES))
+    for column, name in enumerate(sheet.names):
+        if name and not numbers_rows(name, [row.cells[column] for row in rows]):
+            return column
+    return 0
+
+
+def _numbers(sheet: Sheet, columns: list[int], limit: int | None = None) -> Iterator[Array]:
+    """Those columns of the first `limit` rows, in blocks."""
+    left_out: list[int] = []
+    rows = islice(sheet.rows(left_out), limit)
+    unmarked = UnmarkedTotals(len(columns))
+    last_line = 0
+    count = 0
+    while block := list(islice(rows, max(1, BLOCK_CELLS // len(sheet.names)))):
+        values = sheet.numbers(block, columns)
+        unmarked.add(values)
+        last_line = block[-1].line
+        count += len(block)
+        yield values
+    if count != limit:  # otherwise the last row read need not be the table's
+        unmarked.refuse_if_found(sheet.path, last_line)
+    if left_out:
+        note(f"{sheet.path}: passed over the totals on line {listed(left_out)}.")
+
+
+def _label_cells(sheet: Sheet, column: int, context: ReadContext) -> tuple[list[int], list[str]]:
+    """The rows' lines and labels, as far as the job or --limit has a use for them."""
+    lines: list[int] = []
+    texts: list[str] = []
+    for row in sheet.rows() if context.encoder or context.limit else ():
+        lines.append(row.line)
+        texts.append(plain(row.cells[column], sheet.mark))
+        if context.limit and len(texts) == max(context.limit + 1, _FEWEST_LABELS) and is_mixed(texts):
+            return lines[: context.limit], texts[: context.limit]
+    return lines, texts
+
+
+def _moments(sheet: Sheet, columns: list[int]) -> tuple[list[float], list[float]]:
+    from sklearn.preprocessing import StandardScaler
+
+    scaler = StandardScaler()
+    for block in _numbers(sheet, columns):
+        scaler.partial_fit(block)
+    return scaler.mean_.tolist(), scaler.scale_.tolist()
