@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
-from scipy.optimize import minimize
+from scipy.optimize import minimize, minimize_scalar
+from scipy.special import softmax
 from scipy.stats import norm
 
 from lrx.core.tasks import Task
@@ -12,6 +13,17 @@ def test_a_model_that_is_never_wrong_is_not_sharpened_without_end():
     labels = np.arange(100) % 3
     logits = 8 * np.eye(3)[labels][:, None]
     assert 0.7 < best_temperature(temperature_losses(logits, labels, Task.CLASSIFICATION)) < 1
+
+
+def test_thousands_of_classes_give_the_temperature_of_the_full_sum():
+    logits = 6 * normal(300, 1, 3000) + normal(300, 3, 3000)
+    labels = (logits[:, 0] / 2 + np.random.default_rng(0).gumbel(size=(300, 3000))).argmax(axis=1)
+
+    def nll(temperature):
+        return -np.log(softmax(logits / temperature, axis=2)[np.arange(300), :, labels].mean(axis=1)).mean()
+
+    found = best_temperature(temperature_losses(logits, labels, Task.CLASSIFICATION))
+    assert found == pytest.approx(minimize_scalar(nll, bounds=(1, 4), options={"xatol": 1e-3}).x, rel=0.01)
 
 
 def test_unlabelled_pixels_do_not_count():

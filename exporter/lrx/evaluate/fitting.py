@@ -13,6 +13,7 @@ from lrx.core.tensors import Array
 _LOG_TEMPERATURES = np.linspace(-3, 3, 25)
 _LOG_RATIOS = np.linspace(-14, 16, 121)  # of (noise / spread)², where the errors have a mean square of 1
 _MOST_CHOICES = 512  # pixels or labels of one input; one number needs no more
+_MOST_CLASSES = 256  # that are summed over; each of the unlikely ones then stands for several
 _PIECE = 2**18  # numbers at a time
 _LEAST_EXPONENT = -80.0  # below this, float32 arithmetic becomes subnormal and slow
 
@@ -23,6 +24,7 @@ def temperature_losses(logits: Array, labels: Array, task: Task, mixing: Array |
     `logits` is [N, passes, ...]. `mixing` [samples, passes] turns the passes into more samples first.
     """
     choices, truth = _labelled_choices(logits, labels, task)
+    choices, weights = _telling_classes(choices, truth)
     samples = choices.shape[1] if mixing is None else len(mixing)
     step = max(_PIECE // (samples * choices.shape[2]), 1)
     losses = np.zeros(len(_LOG_TEMPERATURES))
@@ -31,9 +33,9 @@ def temperature_losses(logits: Array, labels: Array, task: Task, mixing: Array |
         piece = piece if mixing is None else mixing.astype(np.float32) @ piece
         gaps = np.ascontiguousarray(piece.transpose(2, 0, 1))  # [classes, choices, samples]
         gaps = gaps - gaps.max(axis=0)
-        true_gaps = gaps[truth[start : start + step], np.arange(len(piece))]
         for place, scale in enumerate(np.exp(-_LOG_TEMPERATURES).tolist()):
-            logs = scale * true_gaps - np.log(np.exp(np.maximum(scale * gaps, _LEAST_EXPONENT)).sum(axis=0))
+            totals = np.tensordot(weights, np.exp(np.maximum(scale * gaps, _LEAST_EXPONENT)), axes=1)
+            logs = scale * gaps[0] - np.log(totals)
             best = logs.max(axis=1, keepdims=True)
             shares = np.exp(np.maximum(logs - best, _LEAST_EXPONENT))
             losses[place] -= np.sum(best[:, 0] + np.log(shares.mean(axis=1)), dtype=np.float64)
@@ -77,6 +79,23 @@ def _lowest(grid: Array, losses: Array) -> Array:
     left, centre, right = (np.take_along_axis(losses, np.array([middle + shift]), axis=0)[0] for shift in (-1, 0, 1))
     offset = (left - right) / np.maximum(2 * (left - 2 * centre + right), 1e-30)
     return np.asarray(grid[middle] + np.clip(offset, -1, 1) * (grid[1] - grid[0]))
+
+
+def _telling_classes(choices: Array, truth: Array) -> tuple[Array, Array]:
+    """The logits of each choice's true class and then of its others, and how many classes each column stands for.
+
+    The others are ranked by their mean logit. Of very many, the likeliest count singly, and each run of less likely
+    ones is represented by its middle.
+    """
+    others = choices.shape[2] - 1
+    edges = np.arange(others + 1)
+    if others > _MOST_CLASSES:
+        edges = np.unique(np.geomspace(1, others + 1, _MOST_CLASSES).round().astype(int) - 1)
+    mean = choices.mean(axis=1)
+    mean[np.arange(len(truth)), truth] = np.inf
+    ranks = np.append(0, 1 + (edges[:-1] + edges[1:]) // 2)
+    kept = np.argsort(-mean, axis=1)[:, ranks]
+    return np.take_along_axis(choices, kept[:, None], axis=2), np.append(1, np.diff(edges)).astype(np.float32)
 
 
 def _labelled_choices(logits: Array, labels: Array, task: Task) -> tuple[Array, Array]:

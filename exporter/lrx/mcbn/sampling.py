@@ -23,7 +23,7 @@ from lrx.runtime.session import Session
 _CHUNK_BYTES = 2**28  # of inputs and outputs held while the draws go by
 _OUTPUT_BYTES = 2**25  # of the outputs among them, unless the model is so large that its sessions need more rows
 _CHUNK_ROWS = 2048  # for each draw: enough to make its session's cost vanish
-_SUMMARY_NUMBERS = 2**20
+_SUMMARY_NUMBERS = 2**18
 _THUMBNAIL = 96  # pixels, at least
 
 
