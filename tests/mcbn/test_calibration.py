@@ -145,6 +145,15 @@ def test_limit_does_not_cut_the_held_out_data_of_sample(problems):
     assert limited.threshold == pytest.approx(lrx.sample(case.model, case.x[:5], **options).threshold, rel=1e-4)
 
 
+@pytest.mark.parametrize(("task", "result"), [("classification", "probs"), ("regression", "std")])
+def test_held_out_data_without_labels_keeps_what_record_fitted(problems, task, result):
+    case = problems[task]
+    expected = lrx.sample(case.model, case.x, stats=case.stats).arrays[result]
+    found = lrx.sample(case.model, case.x, stats=case.stats, holdout=case.x, reject_rate=RATE)
+    np.testing.assert_array_equal(found.arrays[result], expected)
+    assert found.rejected == pytest.approx(100 * RATE, abs=0.1)
+
+
 def test_no_file_holds_an_input_or_a_path(problems, tmp_path):
     case = problems["classification"]
     np.savez("private.npz", x=case.held[0], y=case.held[1])

@@ -32,6 +32,14 @@ def test_every_command_refuses_by_cause(nodes, cause, monkeypatch):
         lrx.bundle(model, stats=stats, passes=4)
 
 
+def test_a_column_of_category_numbers_is_no_obstacle():
+    nodes = "i = Cast<to = 7>(x) e = Gather(table, i) y = Add(h, e)"
+    model = saved("model.onnx", NETWORK.format(nodes), table=np.float32([0, 5]), **norm_weights(3))
+    x = (normal(200, 3) > 0).astype(np.float32)
+    stats = lrx.record(model, x, draws=4, raw=True, task="regression").output
+    assert lrx.sample(model, x, stats=stats, passes=4).inputs == 200
+
+
 def test_a_bundle_is_not_sampled_again(digits):
     bundle = lrx.bundle(digits.model, stats=digits.stats, passes=2).output
     with pytest.raises(lrx.LrxError, match="is a bundle"):

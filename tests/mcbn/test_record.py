@@ -78,7 +78,7 @@ def test_statistics_fit_the_mcbn_model_but_not_a_compressed_one(digits):
     with pytest.raises(lrx.LrxError, match="another model"):
         lrx.sample(lrx.rewrite(digits.model, rank=8).output, digits.x, stats=digits.stats)
     with pytest.raises(lrx.LrxError, match="other BatchNorm layers"):
-        lrx.sample(lrx.rewrite(digits.model, mcbn_layers=["bn1"]).output, digits.x, stats=digits.stats)
+        lrx.sample(lrx.rewrite(digits.model, "one.onnx", mcbn_layers=["bn1"]).output, digits.x, stats=digits.stats)
 
 
 @pytest.mark.parametrize(("inputs", "batch_size", "needed"), [(34, 32, 64), (20, 4, 32)])

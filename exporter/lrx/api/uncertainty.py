@@ -1,16 +1,18 @@
 """What `record`, `sample` and `bundle` share: opening a model for MCBN, and settling which draws run."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 from lrx.api.opening import Opened, Reading, open_model
 from lrx.core.errors import LrxError
 from lrx.core.files import PathLike
 from lrx.evaluate.subject import Subject
-from lrx.mcbn.calibration import Holdout
+from lrx.mcbn.calibration import Calibration, Holdout
 from lrx.mcbn.draws import Method, Schedule, schedule
 from lrx.mcbn.holdout import fit_holdout
 from lrx.mcbn.independence import require_independent_rows
 from lrx.mcbn.statistics import Statistics, read_statistics
+from lrx.mcbn.summaries import summary_for
 from lrx.passes import bundle
 from lrx.runtime.devices import Device
 
@@ -26,10 +28,17 @@ class Sampling:
 
     def fitted(self, holdout: object, device: Device, batch_size: int) -> Holdout | None:
         """What `record` fitted, or else a fit of these very draws on `holdout`, which is read whole."""
+        stored = self.statistics.holdout
         if holdout is None:
-            return self.statistics.holdout
+            return stored
         data = replace(self.opened, reading=self.opened.reading | {"limit": None}).data(holdout, self.subject)
-        return fit_holdout(self.subject, self.statistics.bank, [self.plan], data, device, batch_size)
+        fit = partial(fit_holdout, self.subject, self.statistics.bank, [self.plan], data, device, batch_size)
+        if data.labelled or stored is None:
+            return fit()
+        # Without labels, only the thresholds can be fitted afresh.
+        earlier = summary_for(self.subject, self.plan, stored, None)
+        fitted = fit(Calibration(earlier.temperature, earlier.noise, earlier.spread))
+        return replace(fitted, temperature=stored.temperature, constant_std=stored.constant_std)
 
 
 def open_source(model: PathLike | None, reading: Reading) -> Opened:

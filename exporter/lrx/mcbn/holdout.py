@@ -23,7 +23,7 @@ from lrx.runtime.devices import Device
 
 _FAST_PASSES = 16  # what the manual recommends
 _CHEAP = 4e9  # multiply-accumulates in one pass over the held-out data, up to which every method is calibrated
-_OUTPUT_COST = 500  # of calibrating on one output number, in multiply-accumulates
+_OUTPUT_COST = 4000  # of calibrating on one output number, in multiply-accumulates
 _USUAL_SIZE = 2000  # of held-out data that does not tell its size
 _MOST_HELD = 2**25  # output numbers held in memory; beyond that, a part of the data is run first, for the fit alone
 _MOST_STORED = 2**22  # output numbers in the statistics file
@@ -53,9 +53,18 @@ def usual_schedules(statistics: Statistics, subject: Subject, data: Dataset, mac
 
 
 def fit_holdout(
-    subject: Subject, bank: Bank, plans: Sequence[Schedule], data: Dataset, device: Device, batch_size: int
+    subject: Subject,
+    bank: Bank,
+    plans: Sequence[Schedule],
+    data: Dataset,
+    device: Device,
+    batch_size: int,
+    earlier: Calibration | None = None,
 ) -> Holdout:
-    """Calibrate each of `plans`, whose recorded draws are those of `bank`."""
+    """Calibrate each of `plans`, whose recorded draws are those of `bank`.
+
+    If `data` has no labels, the temperature or noise stays that of `earlier`.
+    """
     task = plain_summary(subject).task
     union, selectors, complete = _merged(bank, plans)
     sampler = Sampler(subject, union, device, batch_size)
@@ -69,7 +78,8 @@ def fit_holdout(
         part = min(max(data.size // 4, enough), data.size)
         fitted_on = sampler.chunks(data, "Fitting to the held-out labels", plain=True, at_random=part)
 
-    fits = [_Fit(unfitted_summary(subject, plan), select) for plan, select in zip(plans, selectors, strict=True)]
+    pairs = zip(plans, selectors, strict=True)
+    fits = [_Fit(unfitted_summary(subject, plan), select, earlier) for plan, select in pairs]
     unsampled = _Fit(plain_summary(subject), _unsampled)
     calibrations = _calibrate(fits, fitted_on, held or chunks, data.title, also=[unsampled])
     result = Holdout(task, {plan.settings: each for plan, each in zip(plans, calibrations, strict=True)})
@@ -92,9 +102,10 @@ def calibrate_stored(subject: Subject, plan: Schedule, held: Holdout) -> Calibra
 class _Fit:
     """Gathers what one schedule's temperature, or its noise and spread, are fitted to."""
 
-    def __init__(self, summary: Summary, select: Select) -> None:
+    def __init__(self, summary: Summary, select: Select, earlier: Calibration | None = None) -> None:
         self.summary = summary
         self.select = select
+        self._earlier = earlier or Calibration()
         self._losses: list[Array] = []
         self._errors: list[Array] = []
         self._stds: list[Array] = []
@@ -112,7 +123,9 @@ class _Fit:
         if self._errors:
             noise, spread = fit_noise(np.concatenate(self._errors), np.concatenate(self._stds))
             return Calibration(noise=noise, spread=spread)
-        return Calibration(np.array(best_temperature(np.sum(self._losses, axis=0))) if self._losses else None)
+        if self._losses:
+            return Calibration(np.array(best_temperature(np.sum(self._losses, axis=0))))
+        return self._earlier
 
     def rmse(self) -> Array:
         return np.sqrt(np.mean(np.square(np.concatenate(self._errors), dtype=np.float64), axis=0))

@@ -1,5 +1,8 @@
 """An input's answer must not depend on the rest of its batch. Sampling stacks inputs and draws as it likes."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 
 from lrx.core.errors import LrxError
@@ -30,28 +33,36 @@ def require_independent_rows(model: Model, title: object, feeds: Feeds | None = 
         )
     rows = whole.fixed_batch or 3
     source = feeds or example_feeds(whole, rows)
-    ordinary = {name: np.resize(values, (rows, *values.shape[1:])) for name, values in source.items()}
     session = Session(whole, optimize=False)
 
-    def answer(inputs: Feeds, row: int) -> Array:
-        (output,) = session.run(inputs).values()
+    def answer(change: Callable[[Array], Array], row: int = 1) -> Array | None:
+        """None if the model refuses the inputs, as it does a number that it takes for an index out of range."""
+        inputs = {name: change(np.resize(x, (rows, *x.shape[1:]))) if x.ndim else x for name, x in source.items()}
+        try:
+            (output,) = session.run(inputs).values()
+        except LrxError:
+            return None
         return np.asarray(output[row], np.float64)
 
-    expected = answer(ordinary, 1)
-    trials = [(answer({name: _among_outliers(values) for name, values in ordinary.items()}, 1), _SAME_SIZE)]
+    expected = answer(lambda values: values)
+    if expected is None:
+        return
+    trials = [(answer(partial(_among_others, scale=scale)), _SAME_SIZE) for scale in (_OUTLIER, 0)]
     if whole.fixed_batch is None:
-        trials.append((answer({name: values[1:] for name, values in ordinary.items()}, 0), _OTHER_SIZE))
+        trials.append((answer(lambda values: values[1:], row=0), _OTHER_SIZE))
     size = np.abs(expected[np.isfinite(expected)]).max(initial=0)
-    if not all(np.allclose(found, expected, rtol=0, atol=share * size, equal_nan=True) for found, share in trials):
-        raise LrxError(
-            f"{title}: mixes the rows of a batch: its output for one input changed when only the others did. A "
-            "reduction or normalisation over the batch axis does that, and so does dropout that was left on. "
-            "Export the model in eval mode, with each input treated apart."
-        )
+    for found, share in trials:
+        if found is not None and not np.allclose(found, expected, rtol=0, atol=share * size, equal_nan=True):
+            raise LrxError(
+                f"{title}: mixes the rows of a batch: its output for one input changed when only the others did. A "
+                "reduction or normalisation over the batch axis does that, and so does dropout that was left on. "
+                "Export the model in eval mode, with each input treated apart."
+            )
 
 
-def _among_outliers(values: Array) -> Array:
-    """Row 1 as it is, among rows that are far out. Integers may be indices, for which only 0 is sure to be valid."""
-    changed = _OUTLIER * values if values.dtype.kind == "f" else np.zeros_like(values)
+def _among_others(values: Array, scale: int) -> Array:
+    """Row 1 as it is, among rows times `scale`. Integers may be indices, for which only 0 is sure to be valid."""
+    with np.errstate(over="ignore"):
+        changed = scale * values if values.dtype.kind == "f" else np.zeros_like(values)
     changed[1] = values[1]
     return changed

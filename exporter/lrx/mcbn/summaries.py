@@ -56,13 +56,14 @@ def summary_for(subject: Subject, plan: Schedule, held: Holdout | None, reject: 
     if fitted is None and reject:
         raise LrxError(
             f"--reject-rate: the statistics hold no threshold for {plan.settings}, and that of other draws would miss "
-            f"the rate. {_WAY_OUT} Or use {_nearest(held, plan)}."
+            f"the rate. {_WAY_OUT} Or use {_nearest(held, plan)}, which has one."
         )
     if fitted is None:
         nearest = _nearest(held, plan)
         fitted = held.calibrations[nearest]
         if fitted.temperature is not None or fitted.noise is not None:
-            note(f"The {'temperature' if fitted.noise is None else 'noise'} was fitted for {nearest}. {_WAY_OUT}")
+            what = "temperature" if fitted.noise is None else "noise"
+            note(f"The {what} is that of {nearest}. To fit it for these passes, add --holdout DATA with labels.")
     if reject:
         most = threshold(fitted.scores[reject.score], reject.rate, reject.score)
         summary = replace(summary, reject=(reject.score, most))
