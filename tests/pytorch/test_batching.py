@@ -66,6 +66,8 @@ def test_a_batchnorm_without_running_statistics_is_refused(fixed):
     model = nn.Sequential(nn.Linear(3, 4), nn.BatchNorm1d(4, track_running_stats=False))
     with pytest.raises(LrxError, match=r"BatchNorm '1'.*track_running_stats=True"):
         export(model, fixed_batch=fixed)
+    with pytest.raises(LrxError, match="track_running_stats=True"):
+        export(nn.Sequential(nn.Embedding(5, 3), model), example=torch.tensor([2]), fixed_batch=fixed)
 
 
 @pytest.mark.parametrize(

@@ -36,7 +36,7 @@ def test_exports_from_several_threads_leave_the_process_as_it_was():
 
 def test_other_threads_are_heard_during_an_export(capfd, caplog):
     def speak(word):
-        print(word)
+        sys.stdout.write(word + "\n")
         warnings.warn(word, stacklevel=1)
         logging.getLogger("caller").warning(word)
 

@@ -40,14 +40,17 @@ def layouts(shapes: Mapping[str, tuple[int, ...]]) -> Iterator[BatchAxes]:
 def require_independent_rows(model: Flat, plan: Plan, architecture: str) -> None:
     """Refuse a model whose answer to one input changes with the others: no score of it would mean anything."""
     norms = [name for name, layer in model.model.named_modules() if _uses_batch_statistics(layer)]
-    if (plan.fixed_batch and not norms) or (output := _mixed_output(model, plan)) is None:
+    if plan.fixed_batch and not norms:
         return
-    if norms:
+    output = _mixed_output(model, plan)
+    if norms and (output is not None or _rows_are_alike(plan)):
         raise LrxError(
             f"{architecture}: the BatchNorm '{norms[0]}' uses no running statistics, so each answer depends on the "
             "rest of the batch. Build it with track_running_stats=True, let it follow eval(), and fill its statistics "
             "with torch.optim.swa_utils.update_bn."
         )
+    if output is None:
+        return
     raise LrxError(
         f"{architecture}: its {output} for one input changes with the rest of the batch. Look for a layer without "
         "batch_first=True, a normalisation without running statistics, or a reduction over axis 0. "
@@ -57,6 +60,12 @@ def require_independent_rows(model: Flat, plan: Plan, architecture: str) -> None
 
 def _uses_batch_statistics(layer: nn.Module) -> bool:
     return isinstance(layer, nn.modules.batchnorm._BatchNorm) and (layer.training or layer.running_mean is None)
+
+
+def _rows_are_alike(plan: Plan) -> bool:
+    """An example of one row of integers can only be repeated, and then no mixing shows."""
+    batches = [plan.traced[name].movedim(axis, 0) for name, axis in plan.batch_axes.items() if axis is not None]
+    return all(len(rows) > 1 and bool((rows == rows[0]).all()) for rows in batches)
 
 
 def _mixed_output(model: Flat, plan: Plan) -> str | None:

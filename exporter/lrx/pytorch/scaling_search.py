@@ -31,9 +31,9 @@ def scaled_columns(raw: Array, standardised: Array, losses: Sequence[Loss]) -> F
     The last of `losses` decides. Those before it only lead the search to a good start.
     """
     everything = np.ones(raw.shape[1], bool)
-    flags = np.isin(raw, (0, 1)).all(axis=0)
+    flags = np.asarray(np.isin(raw, (0, 1)).all(axis=0))
     whole_numbers = (raw == np.rint(raw)).all(axis=0)
-    rules = [everything, ~everything, ~flags, ~whole_numbers]
+    rules: list[Array] = [everything, ~everything, ~flags, ~whole_numbers]
     columns = np.argsort(-np.abs(raw - standardised).mean(axis=0))[:_SINGLY_TRIED]
     measures = [partial(_measure, loss, raw, standardised) for loss in losses]
     measure = measures[-1]

@@ -79,19 +79,19 @@ class Watch:
 class _WatchedName(str):
     """A key of a module's __dict__. Python compares it with the name that is looked up, however the code asks."""
 
-    title: str
+    label: str
     log: list[str]
 
-    def __new__(cls, name: str, title: str, log: list[str]) -> "_WatchedName":
+    def __new__(cls, name: str, label: str, log: list[str]) -> "_WatchedName":
         key = super().__new__(cls, name)
-        key.title = title
+        key.label = label
         key.log = log
         return key
 
     def __eq__(self, other: object) -> bool:
         equal = super().__eq__(other) is True
         if equal:
-            self.log.append(self.title)
+            self.log.append(self.label)
         return equal
 
     __hash__ = str.__hash__
