@@ -37,7 +37,7 @@ SAMPLE = "sample model.onnx --stats stats.npz --data data.npz -o out.npz"
 RECORD = "record model.onnx --data data.npz -o stats.npz"
 # For each kind of growth: the smaller size, and the commands, in which {} stands for the size.
 GROWTH = {
-    "layers": (8, ["rewrite model.onnx --params 0.7 --calib data.npz --force -o small.onnx"]),
+    "layers": (40, ["rewrite model.onnx --params 0.7 --calib data.npz --force -o small.onnx"]),
     "draws": (400, [f"{RECORD} --draws {{}}", f"{SAMPLE} --method fast --passes 16"]),
     "classes": (2184, [f"{RECORD} --holdout data.npz", SAMPLE]),
     "pixels": (4096, [f"{RECORD} --batch-size 2 --draws 32", f"{SAMPLE} --passes 8"]),
