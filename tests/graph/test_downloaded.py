@@ -166,6 +166,10 @@ def test_layers_that_shared_a_weight_share_its_factors():
         ("y = Reshape<allowzero = 1>(x, s)", (1, -1)),
         ("y = Reshape(x, s)", (1, 16)),
         ("r = Reshape(x, s) p = Softmax(r) back = Constant<value_ints = [1, 16]>() y = Reshape(p, back)", (4, 4)),
+        (
+            "t = Transpose<perm = [1, 0, 2, 3]>(x) r = Reshape(t, s) b = Transpose<perm = [1, 0, 2]>(r) y = Flatten(b)",
+            (4, 1, 4),
+        ),
         ("r = Resize(x, , , s) y = Flatten(r)", (1, 4, 1, 4)),
     ],
 )

@@ -43,7 +43,7 @@ def guard_streams() -> None:
     """Replace stdout and stderr for the rest of the process."""
     codecs.register_error("lrx", _spelled_out)
     for name in ("stdout", "stderr"):
-        if stream := getattr(sys, name):
+        if isinstance(stream := getattr(sys, name), io.TextIOWrapper):
             buffer = io.BufferedWriter(_Forgiving(stream))
             setattr(sys, name, io.TextIOWrapper(buffer, stream.encoding, errors="lrx", line_buffering=True))
 

@@ -14,7 +14,7 @@ from lrx.graph.model import Model, without_shapes
 def with_free_batch(model: Model) -> Model:
     """`model` with the batch size out of its declarations, Reshapes and Resizes.
 
-    A leading size that merely equals the batch size is taken for it too, so only a run can show that this is right.
+    A size that merely equals the batch size is taken for it too, so only a run can show that this is right.
     """
     batch = model.fixed_batch
     if batch is None:
@@ -37,10 +37,13 @@ def with_free_batch(model: Model) -> Model:
 
 def _free_reshape(draft: Draft, node: gs.Node, batch: int) -> None:
     shape = _stored_sizes(draft, node.inputs[1])
-    if shape is None or shape[0] <= 0 or shape[0] % batch:
+    if shape is None or shape[0] == 0:
         return
-    if -1 not in shape:  # the leading axis may also be the batch merged with heads or positions
-        node.inputs[1] = draft.constant(f"{node.inputs[1].name}.free", np.array([-1, *shape[1:]], np.int64))
+    # Recurrent layers put the steps first. Otherwise the batch leads, perhaps merged with heads or positions.
+    axis = 1 if len(shape) > 2 and shape[0] != batch and shape[1] == batch else 0
+    if -1 not in shape and shape[axis] % batch == 0:
+        shape[axis] = -1
+        node.inputs[1] = draft.constant(f"{node.inputs[1].name}.free", shape)
     elif shape[0] == batch:  # 0 copies the input's size, in a new node because the old one may have `allowzero`
         draft.replace(node.outputs[0], draft.op("Reshape", node.inputs[0], [0, *shape[1:].tolist()]))
 
@@ -56,7 +59,7 @@ def _stored_sizes(draft: Draft, tensor: gs.Tensor) -> Array | None:
     maker = tensor.inputs[0] if tensor.inputs else None
     if maker is None:
         stored = draft.source.initializers.get(tensor.name)
-        sizes = [] if stored is None else draft.source.values(stored)
+        sizes: Array | list[int] = [] if stored is None else draft.source.values(stored)
     elif maker.op == "Constant" and "value" in maker.attrs:
         sizes = numpy_helper.to_array(maker.attrs["value"])
     else:

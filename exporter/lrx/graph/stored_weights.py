@@ -92,7 +92,7 @@ def _weight_operands(draft: Draft) -> list[gs.Tensor]:
 def _sources(draft: Draft, nodes: Iterable[gs.Node]) -> dict[str, onnx.TensorProto]:
     """The stored tensors that `nodes` compute from."""
     stored = draft.source.initializers
-    sources = {}
+    sources: dict[str, onnx.TensorProto] = {}
     for node in nodes:
         sources |= {tensor.name: stored[tensor.name] for tensor in node.inputs if tensor.name in stored}
         if node.op == "Constant" and "value" in node.attrs:
