@@ -51,6 +51,7 @@ def test_a_rewrite_leaves_all_else_as_it_was():
     for each in (before, after):
         each.graph.ClearField("node")
         each.graph.ClearField("initializer")
+    assert after.metadata_props.pop().key == "lrx.origin"
     assert after == before
 
 

@@ -76,6 +76,11 @@ def moved_inputs(model: Model) -> list[str]:
     return [value.name for _, value in _moved(model)]
 
 
+def shared_inputs(model: Model) -> list[str]:
+    """Those of `moved_inputs` that had no batch axis, and so must be fed the same value in every row."""
+    return [value.name for axis, value in _moved(model) if axis is None]
+
+
 def batch_first_arrays(model: Model, arrays: Feeds) -> Feeds:
     """`arrays`, which are laid out as the model's file declares, as views for its `with_batch_first` version."""
     moved = {}

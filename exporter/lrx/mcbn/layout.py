@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from lrx.core.errors import LrxError, OutOfMemoryError
 from lrx.evaluate.shapes import example_feeds, measure_dtypes, measure_shapes
+from lrx.graph.batch_first import shared_inputs
 from lrx.graph.constants import dependents
 from lrx.graph.draft import Draft
 from lrx.graph.free_batch import with_free_batch
@@ -29,6 +30,7 @@ def freed(model: Model) -> Model | None:
         free_session = Session(extract(free, [name]), optimize=False)
         for rows in _ROWS:
             feeds = example_feeds(free, rows)
+            feeds |= {shared: feeds[shared][[0] * rows] for shared in shared_inputs(free)}
             if not same_values(free_session.run(feeds)[name], fixed_session.run_rows(feeds)[name]):
                 return None
     except OutOfMemoryError:
