@@ -216,13 +216,9 @@ def test_a_model_with_a_scalar_and_a_state_is_scored_and_rewritten(batch):
     np.testing.assert_allclose(run(output, **few)[0], logits[:rows], atol=1e-2)
 
 
-def test_the_batch_of_such_a_model_can_be_freed():
-    streaming(1)
-    assert freed(open_model("model.onnx").model).fixed_batch is None
-
-
-def test_a_bundle_of_such_a_model_takes_its_own_inputs():
-    feeds, _ = streaming("N")
+@pytest.mark.parametrize("batch", ["N", 1])
+def test_a_bundle_of_such_a_model_takes_its_own_inputs_at_any_batch_size(batch):
+    feeds, _ = streaming(batch)
     options = {"passes": 4, "task": "classification"}
     stats = lrx.record("model.onnx", feeds, draws=4, raw=True, device="cpu").output
     lrx.sample("model.onnx", feeds, "samples.npz", stats=stats, device="cpu", **options)

@@ -55,10 +55,11 @@ def with_own_inputs(model: Model) -> Model:
         return model
     draft = Draft(model)
     moved = _moved(model)
-    for _, value in moved:
+    batch = batch_dim(model.fed)  # which an edit may have freed
+    for axis, value in moved:
         own = _detached(draft, value.name)
         own.dtype = declared_spec(value).dtype
-        own.shape = dims_of(value)
+        own.shape = [batch if index == axis else dim for index, dim in enumerate(dims_of(value))]
     for axis, value in moved:
         own = next(tensor for tensor in draft.graph.inputs if tensor.name == value.name)
         fed = draft.tensor(value.name)
