@@ -8,6 +8,7 @@ import numpy as np
 from lrx.core.errors import LrxError
 from lrx.core.tensors import Array, Feeds
 from lrx.evaluate.shapes import example_feeds
+from lrx.graph.batch_first import shared_inputs
 from lrx.graph.model import Model, nested_nodes
 from lrx.graph.parts import extract
 from lrx.mcbn.layout import freed
@@ -38,6 +39,7 @@ def require_independent_rows(model: Model, title: object, feeds: Feeds | None = 
     def answer(change: Callable[[Array], Array], row: int = 1) -> Array | None:
         """None if the model refuses the inputs, as it does a number that it takes for an index out of range."""
         inputs = {name: change(np.resize(x, (rows, *x.shape[1:]))) if x.ndim else x for name, x in source.items()}
+        inputs |= {name: source[name][[0] * len(inputs[name])] for name in shared_inputs(whole)}
         try:
             (output,) = session.run(inputs).values()
         except LrxError:
