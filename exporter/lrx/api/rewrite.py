@@ -8,6 +8,7 @@ from typing import Unpack
 
 from lrx.api.opening import Opened, Reading, open_model, require_range, write_model
 from lrx.calibration.data import draw_calibration
+from lrx.core.blas import one_blas_thread
 from lrx.core.errors import LrxError
 from lrx.core.files import PathLike, all_or_none
 from lrx.core.provenance import origin_of, require_same_origin
@@ -70,6 +71,7 @@ class RewriteResult:
     device: str | None
 
 
+@one_blas_thread()
 def rewrite(
     model: PathLike | None = None,
     output: PathLike | None = None,

@@ -7,6 +7,7 @@ from typing import Unpack
 
 from lrx.api.opening import Reading, open_model, require_range
 from lrx.calibration.data import draw_calibration
+from lrx.core.blas import one_blas_thread
 from lrx.core.errors import LrxError
 from lrx.core.files import PathLike
 from lrx.evaluate.scores import Accuracy, Closeness
@@ -43,6 +44,7 @@ class SweepResult:
     rows: tuple[SweepRow, ...]
 
 
+@one_blas_thread()
 def sweep(
     model: PathLike | None = None,
     data: object = None,

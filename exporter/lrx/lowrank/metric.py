@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve, solve_triangular
 
+from lrx.core.blas import blas_threads_for, product
 from lrx.core.tensors import Array
 from lrx.lowrank.svd import decompose
 
@@ -19,7 +20,7 @@ class Solution:
 
     @property
     def matrix(self) -> Array:
-        return self.first if self.second is None else (self.second @ self.first).reshape(len(self.bias), -1)
+        return self.first if self.second is None else product(self.second, self.first).reshape(len(self.bias), -1)
 
 
 class CovarianceMetric:
@@ -28,20 +29,24 @@ class CovarianceMetric:
     def __init__(self, covariance: Array, ridge: Array) -> None:
         self.covariance = covariance
         self.full = covariance + np.diag(ridge)  # S, in float64
-        self.root = np.linalg.cholesky(self.full)
+        with blas_threads_for(len(ridge)):
+            self.root = np.linalg.cholesky(self.full)
 
     def nearest(self, moment: Array, bias: Array, rank: int | None, taps: int, start: Solution | None) -> Solution:
         """The matrix of this rank and form that is nearest to W* = moment·S⁻¹."""
         if taps > 1 and rank:
             return Solution(*self._spatial(moment, rank, taps, start), bias)
-        whitened = solve_triangular(self.root, moment.T, lower=True, check_finite=False).T
+        with blas_threads_for(len(self.root)):
+            whitened = solve_triangular(self.root, moment.T, lower=True, check_finite=False).T
         second = None
         if rank and start is not None:  # near the last answer, one step of subspace iteration is enough
-            second = np.linalg.qr(whitened @ (whitened.T @ start.second))[0]
+            second = np.linalg.qr(product(whitened, product(whitened.T, start.second)))[0]
         elif rank:
             second = decompose(whitened, rank).vectors
-        kept = whitened if second is None else second.T @ whitened
-        return Solution(solve_triangular(self.root, kept.T, lower=True, trans="T", check_finite=False).T, second, bias)
+        kept = whitened if second is None else product(second.T, whitened)
+        with blas_threads_for(len(self.root)):
+            first = solve_triangular(self.root, kept.T, lower=True, trans="T", check_finite=False).T
+        return Solution(first, second, bias)
 
     def _spatial(self, moment: Array, rank: int, taps: int, start: Solution | None) -> tuple[Array, Array]:
         """Alternating least squares. The taps share the first half, so there is no closed form."""
@@ -63,16 +68,17 @@ class CovarianceMetric:
         first = solve_triangular(root, np.linalg.qr((first @ root).T)[0], lower=True, trans="T").T
         rank, width = first.shape
         taps = len(self.full) // width
-        half = (self.full.reshape(-1, width) @ first.T).reshape(taps, width, taps * rank)
+        half = product(self.full.reshape(-1, width), first.T).reshape(taps, width, taps * rank)
         gram = (first @ half).reshape(taps * rank, taps * rank)
-        cross = (moment.reshape(-1, width) @ first.T).reshape(len(moment), -1)
+        cross = product(moment.reshape(-1, width), first.T).reshape(len(moment), -1)
         return first, cho_solve(cho_factor(gram), cross.T).T.reshape(-1, rank)
 
     def _first_half(self, moment: Array, first: Array, second: Array, root: Array) -> Array:
         """A few steps of conjugate gradients, preconditioned as if the taps saw unrelated inputs."""
 
         def normal(direction: Array) -> Array:
-            return second.T @ ((second @ direction).reshape(moment.shape) @ self.full).reshape(len(second), -1)
+            moved = product(second, direction).reshape(moment.shape)
+            return product(second.T, product(moved, self.full).reshape(len(second), -1))
 
         left = np.linalg.pinv(second.T @ second, hermitian=True)
         residual = second.T @ moment.reshape(len(second), -1) - normal(first)

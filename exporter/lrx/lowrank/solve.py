@@ -19,6 +19,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import cho_solve
 
+from lrx.core.blas import blas_threads_for, gram, product
 from lrx.core.tensors import Array
 from lrx.lowrank.metric import CovarianceMetric, Solution
 from lrx.lowrank.svd import Spectrum, decompose
@@ -51,9 +52,9 @@ def weighted_spectrum(
     """The spectrum of W·S^½ for centred rows `x`: the output directions that matter on this data."""
     ridge = _ridge(x, effective_rows, options)
     if x.shape[1] > min(len(x), WIDEST):  # the rows themselves are a smaller root of Σ
-        seen = matrix.astype(np.float32) @ x.T / np.sqrt(len(x))
+        seen = product(matrix.astype(np.float32), x.T) / np.sqrt(len(x))
         return decompose(np.hstack([seen, matrix * np.sqrt(ridge)], dtype=np.float32), rank)
-    return decompose(matrix @ np.linalg.cholesky(_covariance(x) + np.diag(ridge)), rank)
+    return decompose(product(matrix, CovarianceMetric(_covariance(x), ridge).root), rank)
 
 
 def solve(problem: Regression, rank: int | None, taps: int, options: SolverOptions) -> Solution:
@@ -68,7 +69,7 @@ def solve(problem: Regression, rank: int | None, taps: int, options: SolverOptio
     ridge = _ridge(x, problem.effective_rows, options)
     metric = CovarianceMetric(_covariance(x), ridge)
     prior = _guard_against_overfitting(problem, metric, ridge, bias)
-    moment = (problem.y.T @ x) / len(x) + prior * ridge
+    moment = product(problem.y.T, x) / len(x) + prior * ridge
     solution = metric.nearest(moment, bias, rank, taps, None)
     if problem.gate is None:
         return solution
@@ -79,7 +80,7 @@ def solve(problem: Regression, rank: int | None, taps: int, options: SolverOptio
         ahead = matrix + momentum * (matrix - last_matrix)
         ahead_bias = solution.bias + momentum * (solution.bias - last_bias)
         slope, bias_slope = _gradient(ahead, ahead_bias, problem, options.leak)
-        moment = ahead.astype(np.float32) @ metric.covariance - slope + prior * ridge
+        moment = product(ahead.astype(np.float32), metric.covariance) - slope + prior * ridge
         last_matrix = matrix
         last_bias = solution.bias
         solution = metric.nearest(moment, ahead_bias - bias_slope, rank, taps, solution)
@@ -94,7 +95,7 @@ def _guard_against_overfitting(problem: Regression, metric: CovarianceMetric, ri
     caution, cautious = _best_caution(problem, metric, ridge, bias)
     if caution == 1:
         return problem.prior
-    move = problem.x @ cautious.T.astype(np.float32)
+    move = product(problem.x, cautious.T.astype(np.float32))
     move += bias.astype(np.float32)
     move -= problem.y
     move *= 1 - 1 / caution
@@ -109,13 +110,15 @@ def _best_caution(problem: Regression, metric: CovarianceMetric, ridge: Array, b
     assert problem.validation is not None
     unseen_x, unseen_y = problem.validation
     unseen_y = unseen_y - bias
-    pull = problem.y.T @ problem.x / len(problem.x) - problem.prior.astype(np.float32) @ metric.covariance
+    pull = product(problem.y.T, problem.x) / len(problem.x)
+    pull -= product(problem.prior.astype(np.float32), metric.covariance)
     least = np.inf
     best = (1, problem.prior)
     for caution in _CAUTIONS:
-        root = metric.root if caution == 1 else np.linalg.cholesky(metric.covariance + np.diag(caution * ridge))
-        matrix = problem.prior + cho_solve((root, True), pull.T, check_finite=False).T
-        loss = float(np.square(unseen_x @ matrix.T.astype(np.float32) - unseen_y).sum())
+        with blas_threads_for(len(ridge)):
+            root = metric.root if caution == 1 else np.linalg.cholesky(metric.covariance + np.diag(caution * ridge))
+            matrix = problem.prior + cho_solve((root, True), pull.T, check_finite=False).T
+        loss = float(np.square(product(unseen_x, matrix.T.astype(np.float32)) - unseen_y).sum())
         if loss >= least:
             break
         least = loss
@@ -128,8 +131,7 @@ def _gradient(matrix: Array, bias: Array, problem: Regression, leak: float) -> t
     assert problem.gate is not None
     x = problem.x
     bias = bias.astype(np.float32)
-    residual = np.empty_like(problem.y)
-    np.matmul(x, matrix.astype(np.float32).T, out=residual)
+    residual = product(x, matrix.astype(np.float32).T)
     step = max(_BLOCK // len(bias), 1)
     for start in range(0, len(x), step):
         rows = slice(start, start + step)
@@ -138,7 +140,7 @@ def _gradient(matrix: Array, bias: Array, problem: Regression, leak: float) -> t
         error += bias
         error -= problem.y[rows]
         error[:] = leak * error + (1 - leak) * (np.maximum(seen + error, 0) - np.maximum(seen, 0))
-    return residual.T @ x / len(x), residual.mean(axis=0)
+    return product(residual.T, x) / len(x), residual.mean(axis=0)
 
 
 def _projection(problem: Regression, bias: Array, rank: int | None, taps: int, options: SolverOptions) -> Solution:
@@ -156,7 +158,7 @@ def middle_tap(x: Array, taps: int) -> Array:
 
 
 def _covariance(x: Array) -> Array:
-    return np.asarray(x.T @ x / len(x))
+    return np.asarray(gram(x) / len(x))
 
 
 def _ridge(x: Array, effective_rows: float, options: SolverOptions) -> Array:

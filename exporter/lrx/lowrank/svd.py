@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from lrx.core import blas
 from lrx.core.errors import LrxError
 from lrx.core.tensors import Array
 from lrx.graph.layers import Layer
@@ -39,7 +40,8 @@ def decompose(matrix: Array, rank: int | None = None) -> Spectrum:
     tall = matrix.shape[0] > matrix.shape[1]
     gram = _gram(matrix.T if tall else matrix)
     total, count = float(np.trace(gram)), min(rank or len(gram), len(gram))
-    energies, vectors = _leading(gram, count)
+    with blas.blas_threads_for(len(gram)):
+        energies, vectors = _leading(gram, count)
     if tall:  # those were right singular vectors
         vectors = _product(matrix, vectors)
         sound = energies[-1] > 1e-10 * energies[0]
@@ -88,13 +90,14 @@ def _gram(matrix: Array) -> Array:
     step = max(_BLOCK // len(matrix), 1)
     for start in range(0, matrix.shape[1], step):
         block = matrix[:, start : start + step].astype(np.float64)
-        gram += block @ block.T
+        gram += blas.gram(block.T)
     return gram
 
 
 def _product(matrix: Array, vectors: Array) -> Array:
     step = max(_BLOCK // matrix.shape[1], 1)
-    return np.concatenate([matrix[i : i + step].astype(np.float64) @ vectors for i in range(0, len(matrix), step)])
+    blocks = (matrix[start : start + step].astype(np.float64) for start in range(0, len(matrix), step))
+    return np.concatenate([blas.product(block, vectors) for block in blocks])
 
 
 def _leading(gram: Array, count: int) -> tuple[Array, Array]:
