@@ -7,6 +7,7 @@ from lrx.core.preprocessing import Preprocessing
 from lrx.core.tasks import Task
 from lrx.core.tensors import TensorSpec
 from lrx.data.labels.encoder import Labels
+from lrx.data.options import DataOptions
 from lrx.data.sources import open_data
 
 THREE_CLASSES = Labels(Task.CLASSIFICATION, 3)
@@ -17,7 +18,7 @@ def spec(*shape, name="input", dtype="float32"):
 
 
 def opened(source, shape, labels=None, limit=None, **named):
-    return open_data(source, [spec(*shape)], Preprocessing(**named), labels=labels, limit=limit)
+    return open_data(source, [spec(*shape)], Preprocessing(**named), DataOptions(limit=limit), labels=labels)
 
 
 def everything(data, size=4):

@@ -7,13 +7,14 @@ from typing import Unpack
 
 import numpy as np
 
-from lrx.api.opening import Reading, require_range, write_model
+from lrx.api.opening import require_range, write_model
 from lrx.api.uncertainty import open_source, plan_sampling
 from lrx.core.errors import LrxError
 from lrx.core.files import PathLike
 from lrx.core.progress import stage
 from lrx.core.provenance import origin_of, require_same_origin
 from lrx.core.tasks import Task
+from lrx.data.options import DataKeywords
 from lrx.evaluate.shapes import example_feeds
 from lrx.evaluate.subject import best_batch_size
 from lrx.graph.model import Model
@@ -55,7 +56,7 @@ def bundle(
     holdout: object = None,
     seed: int = 0,
     device: str = "auto",
-    **reading: Unpack[Reading],
+    **reading: Unpack[DataKeywords],
 ) -> BundleResult:
     """Write a model that gives what `sample` gives with the same options, and needs nothing of lrx.
 

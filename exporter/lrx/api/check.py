@@ -6,7 +6,7 @@ from typing import Unpack
 
 import numpy as np
 
-from lrx.api.opening import Opened, Reading, open_model, require_range
+from lrx.api.opening import Opened, open_model, require_range
 from lrx.core.errors import LrxError
 from lrx.core.files import PathLike
 from lrx.core.preprocessing import Preprocessing
@@ -15,6 +15,7 @@ from lrx.core.tasks import Task
 from lrx.core.tensors import Array
 from lrx.data.batch import Batch, row_names
 from lrx.data.labels.class_index import ClassIndex
+from lrx.data.options import DataKeywords, DataOptions
 from lrx.evaluate.compare import Comparison, Reference, compare
 from lrx.evaluate.scores import Accuracy, Closeness
 from lrx.evaluate.shapes import example_feeds, example_shapes
@@ -47,7 +48,7 @@ def check(
     max_drop: float | None = None,
     device: str = "auto",
     batch_size: int | None = None,
-    **reading: Unpack[Reading],
+    **reading: Unpack[DataKeywords],
 ) -> CheckResult:
     """Score `model` on `data`, and compare it with the reference `against`. Each reads the data as it stores.
 
@@ -60,7 +61,7 @@ def check(
         raise LrxError("--max-drop needs --against REFERENCE.onnx to drop from, and --data DATA to measure on.")
     if data is None and against is None:
         raise LrxError("There is nothing to check against. Add --data DATA, --against REFERENCE.onnx, or both.")
-    opened = open_model(model, reading)
+    opened = open_model(model, DataOptions(**reading))
     other = None if against is None else _open_reference(against, opened)
     subject = opened.subject()
     target = choose_device(device)
@@ -92,7 +93,7 @@ def check(
 
 def _open_reference(path: PathLike, opened: Opened) -> Opened:
     """A reference that stores no preprocessing, as a file from another exporter does not, takes the model's."""
-    other = open_model(path, opened.reading)
+    other = open_model(path, opened.options)
     if len(opened.model.inputs) != len(other.model.inputs):
         raise LrxError(f"--against {other.path}: takes other inputs than {opened.path}.")
     ours = opened.preprocessing

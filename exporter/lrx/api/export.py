@@ -14,7 +14,7 @@ from lrx.core.files import PathLike, existing_file, writable
 from lrx.core.preprocessing import Preprocessing
 from lrx.core.progress import stage
 from lrx.core.tasks import Task
-from lrx.data.labels.class_lists import read_classes
+from lrx.data.labels.class_lists import with_classes
 from lrx.data.readers.numpy_files import read_npz
 from lrx.data.readers.tables import standardization
 from lrx.pytorch.containers import identify
@@ -84,8 +84,8 @@ def export(
         target=target,
         target_mean=target_mean,
         target_std=target_std,
-        classes=None if classes is None else read_classes(classes),
     )
+    named = with_classes(named, classes)
     arrays = _read_example(Path(example)) if isinstance(example, str | os.PathLike) else example
     with exclusive():
         stored = named if standardize is None else _standardized(standardize, named, kind)

@@ -1,11 +1,10 @@
 """What the commands share: finding and opening a model, and opening data for it."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TypedDict
 
 from lrx.api.normalising import normalised
 from lrx.core import provenance
@@ -15,8 +14,8 @@ from lrx.core.files import PathLike, writable
 from lrx.core.preprocessing import METADATA_KEY, Preprocessing
 from lrx.core.progress import note
 from lrx.data.dataset import Dataset
-from lrx.data.labels.class_lists import read_classes
 from lrx.data.labels.encoder import Labels
+from lrx.data.options import DataOptions
 from lrx.data.readers.arrays import as_array
 from lrx.data.readers.numpy_files import read_npz
 from lrx.data.sources import open_data
@@ -31,27 +30,13 @@ from lrx.passes.norm_inputs import restore
 from lrx.runtime.session import Session, load_error
 
 
-class Reading(TypedDict, total=False):
-    """How data is read. What is left out comes from the model, where export stored it."""
-
-    task: str | None
-    limit: int | None  # only the first inputs
-    normalize: str | None
-    mean: Sequence[float] | None
-    std: Sequence[float] | None
-    resize: int | None
-    interpolation: str | None
-    classes: PathLike | None
-    target: str | None
-
-
 @dataclass(frozen=True)
 class Opened:
     path: Path
     model: Model  # plain: an MCBN model has its running statistics back in place; see also `normalised`
     exposed: list[Norm] | None  # the norms whose statistics the file takes as inputs
     preprocessing: Preprocessing
-    reading: Reading
+    options: DataOptions
 
     def subject(self, edited: Model | None = None) -> Subject:
         """The model, or an edited version of it, ready to be scored."""
@@ -59,31 +44,29 @@ class Opened:
 
     @cached_property
     def _subject(self) -> Subject:
-        return prepare(self.model, self.reading.get("task"), self.preprocessing)
+        return prepare(self.model, self.options.task, self.preprocessing)
 
     def data(self, source: object, scored: Subject | None = None) -> Dataset:
         """`source` as this model's inputs. Labels are read only for a subject that is `scored` on them."""
         labels = Labels(scored.task, scored.count) if scored and scored.task else None
         if moved_inputs(self.model):
             source = _batch_first(source, self.model)
-        limit, shapes = self.reading.get("limit"), example_shapes(self.model)
+        shapes = example_shapes(self.model)
         return open_data(
-            source, self.model.inputs, self.preprocessing, labels=labels, limit=limit, example_shapes=shapes
+            source, self.model.inputs, self.preprocessing, self.options, labels=labels, example_shapes=shapes
         )
 
     def output(self, path: PathLike, *others: object) -> Path:
         """`path`, once it is known to be none of the command's inputs."""
-        return writable(path, [self.path, *side_files(self.model), self.reading.get("classes"), *others])
+        return writable(path, [self.path, *side_files(self.model), self.options.classes, *others])
 
 
 def open_model(
-    path: PathLike | None, reading: Reading | None = None, *, prefer_default: bool = False, allow_nan: bool = False
+    path: PathLike | None, options: DataOptions | None = None, *, prefer_default: bool = False, allow_nan: bool = False
 ) -> Opened:
     """The model at `path`, or the only one in this folder. `allow_nan` is for a command that computes nothing."""
     limit_library_threads()
-    reading = reading or Reading()
-    if unknown := reading.keys() - Reading.__optional_keys__:
-        raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+    options = options or DataOptions()
     file = _only_model(prefer_default) if path is None else Path(path)
     model, exposed = restore(inlined(load(file)))
     if not model.inputs:
@@ -98,7 +81,7 @@ def open_model(
         outputs = {norm.output for norm in exposed}
         exposed = [norm for norm in find_norms(model) if norm.output in outputs]
     stored = Preprocessing.from_json(model.metadata.get(METADATA_KEY, "{}"))
-    return Opened(file, model, exposed, stored.overridden_by(_named(reading)), reading)
+    return Opened(file, model, exposed, options.preprocessing(stored), options)
 
 
 def write_model(model: Model, path: Path, source: Model, origin: str | None = None) -> None:
@@ -134,12 +117,6 @@ def _batch_first(source: object, model: Model) -> object:
         f"The model's input {moved_inputs(model)[0]} does not have the batch first. Give the data as an .npz or a "
         "dict, with an array for each input, laid out as the model takes it."
     )
-
-
-def _named(reading: Reading) -> Preprocessing:
-    classes = reading.get("classes")
-    options = {name: value for name, value in reading.items() if name not in ("task", "limit", "classes")}
-    return Preprocessing.of(**options, classes=None if classes is None else read_classes(classes))
 
 
 def _only_model(prefer_default: bool) -> Path:

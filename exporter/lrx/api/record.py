@@ -9,7 +9,7 @@ from typing import Unpack
 
 import numpy as np
 
-from lrx.api.opening import Opened, Reading, require_range
+from lrx.api.opening import Opened, require_range
 from lrx.api.uncertainty import open_source
 from lrx.core.errors import LrxError
 from lrx.core.files import PathLike
@@ -17,6 +17,7 @@ from lrx.core.progress import track
 from lrx.core.provenance import origin_of, require_same_origin
 from lrx.core.tensors import Array
 from lrx.data.labels.encoder import NotClassLabels
+from lrx.data.options import DataKeywords
 from lrx.evaluate.subject import best_batch_size
 from lrx.graph.model import Model
 from lrx.mcbn.calibration import Calibration
@@ -62,7 +63,7 @@ def record(
     mcbn_layers: Sequence[str] = (),
     seed: int = 0,
     device: str = "auto",
-    **reading: Unpack[Reading],
+    **reading: Unpack[DataKeywords],
 ) -> RecordResult:
     """Record `draws` batches' statistics to `output`, by default the model's name with .stats.npz.
 

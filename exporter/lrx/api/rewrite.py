@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Unpack
 
-from lrx.api.opening import Opened, Reading, open_model, require_range, write_model
+from lrx.api.opening import Opened, open_model, require_range, write_model
 from lrx.calibration.data import draw_calibration
 from lrx.core.blas import one_blas_thread
 from lrx.core.errors import LrxError
@@ -14,6 +14,7 @@ from lrx.core.files import PathLike, all_or_none
 from lrx.core.provenance import origin_of, require_same_origin
 from lrx.core.results import bulky
 from lrx.core.tensors import Array
+from lrx.data.options import DataKeywords, DataOptions
 from lrx.evaluate.compare import Comparison
 from lrx.evaluate.subject import best_batch_size, refuse_bundle
 from lrx.graph.layers import Layer, Norm, find_layers, find_norms, matching
@@ -93,7 +94,7 @@ def rewrite(
     seed: int = 0,
     device: str = "auto",
     batch_size: int | None = None,
-    **reading: Unpack[Reading],
+    **reading: Unpack[DataKeywords],
 ) -> RewriteResult:
     """Write a rewritten model to `output`, by default the model's name with the options in it.
 
@@ -107,7 +108,7 @@ def rewrite(
     mcbn = mcbn or bool(mcbn_layers)
     _require_sense(goal, mcbn, force, layers=layers or None, calib=calib, data=data, save_ranks=save_ranks)
 
-    opened = open_model(model, reading, prefer_default=True)
+    opened = open_model(model, DataOptions(**reading), prefer_default=True)
     refuse_bundle(opened.model)
     tags = [opened.path.stem, *([goal.tag] if goal else []), *["mcbn"] * mcbn]
     path = opened.output(output or ".".join([*tags, "onnx"]), calib, data, load_ranks)

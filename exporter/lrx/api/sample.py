@@ -7,7 +7,7 @@ from typing import Unpack
 
 import numpy as np
 
-from lrx.api.opening import Reading, require_range
+from lrx.api.opening import require_range
 from lrx.api.uncertainty import open_source, plan_sampling
 from lrx.core.errors import LrxError
 from lrx.core.files import PathLike, all_or_none
@@ -15,6 +15,7 @@ from lrx.core.progress import note
 from lrx.core.results import bulky
 from lrx.core.tasks import Task
 from lrx.core.tensors import Array, Feeds
+from lrx.data.options import DataKeywords
 from lrx.evaluate.quality import Detection, Quality
 from lrx.evaluate.subject import best_batch_size
 from lrx.mcbn.assess import Example, Passes, collect, detections, qualities
@@ -80,7 +81,7 @@ def sample(
     seed: int = 0,
     device: str = "auto",
     batch_size: int | None = None,
-    **reading: Unpack[Reading],
+    **reading: Unpack[DataKeywords],
 ) -> SampleResult:
     """Run every input of `data` under `passes` draws from `stats`, and reduce them.
 

@@ -5,11 +5,12 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Unpack
 
-from lrx.api.opening import Reading, open_model, require_range
+from lrx.api.opening import open_model, require_range
 from lrx.calibration.data import draw_calibration
 from lrx.core.blas import one_blas_thread
 from lrx.core.errors import LrxError
 from lrx.core.files import PathLike
+from lrx.data.options import DataKeywords, DataOptions
 from lrx.evaluate.scores import Accuracy, Closeness
 from lrx.evaluate.subject import best_batch_size, watched
 from lrx.graph.layers import Layer, find_layers, matching
@@ -55,7 +56,7 @@ def sweep(
     seed: int = 0,
     device: str = "auto",
     batch_size: int | None = None,
-    **reading: Unpack[Reading],
+    **reading: Unpack[DataKeywords],
 ) -> SweepResult:
     """Score the model with its linear layers, or those that the `layers` globs name, at each rank."""
     require_range("--ranks: a count of", len(ranks), 1, _MOST_RANKS)
@@ -63,7 +64,7 @@ def sweep(
     require_range("--seed", seed, 0)
     if data is None:
         raise LrxError("sweep needs --data DATA to score the ranks on.")
-    opened = open_model(model, reading)
+    opened = open_model(model, DataOptions(**reading))
     every = find_layers(opened.model)
     chosen = matching(every, layers, "--layers") if layers else [layer for layer in every if layer.linear]
     plans = [_plan(chosen, rank, calib is not None) for rank in ranks]

@@ -3,9 +3,10 @@
 from dataclasses import dataclass, replace
 from functools import partial
 
-from lrx.api.opening import Opened, Reading, open_model
+from lrx.api.opening import Opened, open_model
 from lrx.core.errors import LrxError
 from lrx.core.files import PathLike
+from lrx.data.options import DataKeywords, DataOptions
 from lrx.evaluate.subject import Subject
 from lrx.mcbn.calibration import Calibration, Holdout
 from lrx.mcbn.draws import Method, Schedule, schedule
@@ -31,7 +32,7 @@ class Sampling:
         stored = self.statistics.holdout
         if holdout is None:
             return stored
-        data = replace(self.opened, reading=self.opened.reading | {"limit": None}).data(holdout, self.subject)
+        data = replace(self.opened, options=replace(self.opened.options, limit=None)).data(holdout, self.subject)
         fit = partial(fit_holdout, self.subject, self.statistics.bank, [self.plan], data, device, batch_size)
         if data.labelled or stored is None:
             return fit()
@@ -41,8 +42,8 @@ class Sampling:
         return replace(fitted, temperature=stored.temperature, constant_std=stored.constant_std)
 
 
-def open_source(model: PathLike | None, reading: Reading) -> Opened:
-    opened = open_model(model, reading)
+def open_source(model: PathLike | None, reading: DataKeywords) -> Opened:
+    opened = open_model(model, DataOptions(**reading))
     if bundle.METADATA_KEY in opened.model.metadata:
         raise LrxError(f"{opened.path}: is a bundle, whose draws are built in. Give the model that it was made from.")
     return opened
@@ -50,8 +51,8 @@ def open_source(model: PathLike | None, reading: Reading) -> Opened:
 
 def plan_sampling(opened: Opened, stats: PathLike, method: str, passes: int, seed: int) -> Sampling:
     statistics = read_statistics(stats, opened.model, opened.exposed)
-    if statistics.task and not opened.reading.get("task"):
-        opened = replace(opened, reading=opened.reading | {"task": statistics.task})
+    if statistics.task and not opened.options.task:
+        opened = replace(opened, options=replace(opened.options, task=statistics.task))
     plan = schedule(statistics, Method.named(method), passes, seed)
     require_independent_rows(opened.model, opened.path)
     return Sampling(opened, opened.subject(), statistics, plan)

@@ -81,8 +81,6 @@ class Preprocessing:
     def of(cls, **fields: Any) -> Self:
         """From any kind of sequence and number, such as a NumPy array or a tensor."""
         plain = {key: _PLAIN[key](value) for key, value in fields.items() if key in _PLAIN and value is not None}
-        if getattr(fields.get("classes"), "first_label", 0):  # the names come from `read_classes`
-            plain["first_label"] = 1
         return cls(**(fields | plain))
 
     @property

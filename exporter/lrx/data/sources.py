@@ -12,6 +12,7 @@ from lrx.core.tensors import TensorSpec
 from lrx.data.batch import Rows
 from lrx.data.dataset import Dataset
 from lrx.data.labels.encoder import LabelEncoder, Labels
+from lrx.data.options import DataOptions
 from lrx.data.preprocessing.input_adapter import InputAdapter
 from lrx.data.readers.arrays import array_rows, npz_rows
 from lrx.data.readers.cifar import cifar_files, cifar_rows, is_cifar_file
@@ -35,18 +36,16 @@ def open_data(
     source: object,
     inputs: Sequence[TensorSpec],
     preprocessing: Preprocessing,
+    options: DataOptions | None = None,
     *,
     labels: Labels | None,
-    limit: int | None = None,
     example_shapes: Mapping[str, Sequence[int]] | None = None,
 ) -> Dataset:
     """`source` (a path, arrays, a data set or an iterable of batches) as batches for a model with these `inputs`.
 
-    With `labels=None`, labels are neither read nor checked. `limit` keeps that many inputs (see `kept_rows`).
+    With `labels=None`, labels are neither read nor checked. `preprocessing` already has the `options` applied.
     `example_shapes` gives, without the batch axis, the sizes to which images are brought where the model's are free.
     """
-    if limit is not None and limit < 1:
-        raise LrxError(f"--limit {limit}: expected 1 or more.")
     if isinstance(source, str) and not source:
         raise LrxError("The data's path is empty. Name a file or a folder.")
     path = Path(source) if isinstance(source, str | os.PathLike) else None
@@ -61,7 +60,7 @@ def open_data(
         for spec in inputs
     }
     encoder = LabelEncoder(labels, preprocessing.classes, preprocessing.first_label) if labels else None
-    context = ReadContext(title, adapters, preprocessing, encoder, limit)
+    context = ReadContext(title, adapters, preprocessing, encoder, options or DataOptions())
     rows = _path_rows(path, context) if path else object_source(source, context)
     pictures = [adapter for adapter in adapters.values() if adapter.is_picture and len(adapters) == 1]
     return Dataset(title, rows, pictures[0] if pictures else None)

@@ -111,18 +111,18 @@ def test_classes_named_by_numbers_are_names(read):
 )
 def test_every_spelling_of_a_class_list_reads_alike(tmp_path, name, text):
     (tmp_path / name).write_bytes(text.encode())
-    assert read_classes(tmp_path / name) == ("cat", "big dog", "émeu")
+    assert read_classes(tmp_path / name).names == ("cat", "big dog", "émeu")
 
 
 @pytest.mark.parametrize("text", ["0,1\n1,2\n2,3", "1,0\n2,1\n3,2", "{0: 1, 1: 2, 2: 3}", '{"1": 0, "2": 1, "3": 2}'])
 def test_names_that_are_numbers_are_told_from_indices(tmp_path, text):
     (tmp_path / "c.txt").write_text(text)
-    assert read_classes(tmp_path / "c.txt") == ("1", "2", "3")
+    assert read_classes(tmp_path / "c.txt").names == ("1", "2", "3")
 
 
 def test_numbers_that_tell_classes_apart_stay_in_their_names(tmp_path):
     (tmp_path / "c.txt").write_text("1 star\n2 stars\n3 stars")
-    assert read_classes(tmp_path / "c.txt") == ("1 star", "2 stars", "3 stars")
+    assert read_classes(tmp_path / "c.txt").names == ("1 star", "2 stars", "3 stars")
 
 
 @pytest.mark.parametrize(

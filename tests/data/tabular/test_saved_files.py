@@ -8,7 +8,7 @@ import pytest
 from lrx.core.errors import LrxError
 from lrx.core.preprocessing import Preprocessing
 from lrx.core.tasks import Task
-from lrx.data.labels.class_lists import read_classes
+from lrx.data.labels.class_lists import read_classes, with_classes
 from lrx.data.labels.encoder import Labels
 from lrx.data.readers.tables import standardization
 from tests.data.opening import THREE_CLASSES, dots, everything, opened, read_dots
@@ -79,7 +79,7 @@ def test_row_numbers_without_a_header_are_no_labels(tmp_path, index, separator):
 def test_an_accent_far_into_a_file(tmp_path, encoding, filler):
     names = ("a" * (filler - 1), "é", "€" * 70_000)
     (tmp_path / "c.txt").write_bytes("\n".join(names).encode(encoding))
-    assert read_classes(tmp_path / "c.txt") == names
+    assert read_classes(tmp_path / "c.txt").names == names
 
 
 def test_the_sheet_with_the_data_is_read(tmp_path):
@@ -189,13 +189,13 @@ def test_a_first_row_in_rising_order_is_an_input(tmp_path):
 )
 def test_a_class_list_gives_only_its_names(tmp_path, text):
     (tmp_path / "c.csv").write_text(text, encoding="utf-16")
-    assert read_classes(tmp_path / "c.csv") == ("dog", "sea bird", "cat")
+    assert read_classes(tmp_path / "c.csv").names == ("dog", "sea bird", "cat")
 
 
 @pytest.mark.parametrize("name", sorted(WRITERS.keys() - {"reset.csv"}))
 def test_a_class_list_from_a_data_frame(tmp_path, name):
     WRITERS[name](pd.DataFrame({"class_name": NAMES}), tmp_path / name)
-    assert read_classes(tmp_path / name) == tuple(NAMES)
+    assert read_classes(tmp_path / name).names == tuple(NAMES)
 
 
 @pytest.mark.parametrize(
@@ -214,7 +214,7 @@ def test_a_class_list_from_a_data_frame(tmp_path, name):
 )
 def test_names_are_not_taken_for_titles_or_columns(tmp_path, names):
     (tmp_path / "c.txt").write_text("\n".join(names))
-    assert read_classes(tmp_path / "c.txt") == names
+    assert read_classes(tmp_path / "c.txt").names == names
 
 
 @pytest.mark.parametrize(
@@ -222,7 +222,7 @@ def test_names_are_not_taken_for_titles_or_columns(tmp_path, names):
 )
 def test_columns_of_a_class_list_between_spaces(tmp_path, text):
     (tmp_path / "c.txt").write_text(text)
-    assert read_classes(tmp_path / "c.txt") == ("dog", "cat")
+    assert read_classes(tmp_path / "c.txt").names == ("dog", "cat")
 
 
 @pytest.mark.parametrize("text", ["0,dog,2\n1,bird,0\n2,cat,1", "7,dog,412\n3,bird,97\n9,cat,230"])
@@ -235,7 +235,7 @@ def test_a_class_list_without_one_clear_index_is_refused(tmp_path, text):
 def test_labels_count_as_the_class_list_does(tmp_path):
     dots(tmp_path, "a.png", "b.png")
     (tmp_path / "c.txt").write_text("1 cat\n2 dog\n3 bird")
-    stored = Preprocessing.of(classes=read_classes(tmp_path / "c.txt")).to_json()
+    stored = with_classes(Preprocessing(), tmp_path / "c.txt").to_json()
     loaded = Preprocessing.from_json(stored)
     assert loaded.overridden_by(Preprocessing(classes=("a", "b", "c"))).first_label is None
     named = {"classes": loaded.classes, "first_label": loaded.first_label}

@@ -4,12 +4,13 @@ import ast
 import json
 import re
 from collections import Counter
-from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from itertools import groupby
 from pathlib import Path
 
 from lrx.core.errors import LrxError, first_line
 from lrx.core.files import PathLike
+from lrx.core.preprocessing import Preprocessing
 from lrx.data.labels.class_tables import NAME_COLUMNS, numbered_columns
 from lrx.data.names import folded
 from lrx.data.tabular.grid import is_comment, lines
@@ -23,24 +24,32 @@ _FIRST_ENTRY = re.compile(r'"?[01]\b.*\w|.*\W0$')  # of a numbered list
 Numbered = list[tuple[int, str]]
 
 
-class ClassNames(tuple[str, ...]):
-    """One name for each output. `first_label` is the number that their file gave the first: 0 or 1."""
+@dataclass(frozen=True)
+class ClassList:
+    names: tuple[str, ...]  # one for each output
+    first_label: int = 0  # the number that the file gives the first class: 0 or 1
 
-    first_label = 0
+
+def with_classes(preprocessing: Preprocessing, path: PathLike | None) -> Preprocessing:
+    """`preprocessing` with the classes that the file lists, if a file is named."""
+    if path is None:
+        return preprocessing
+    classes = read_classes(path)
+    return replace(preprocessing, classes=classes.names, first_label=classes.first_label or None)
 
 
-def read_classes(path: PathLike) -> tuple[str, ...]:
+def read_classes(path: PathLike) -> ClassList:
     """One name for each output, from a file of lines (numbered or not), a JSON list, or a JSON or Python dict."""
     file = Path(path)
     text = "".join(lines(file)).rstrip().lstrip("\n ")
     structured = file.suffix.lower() == ".json" or re.match(r"""\{|\[\s*["']""", text)
-    names = _from_structure(text, file) if structured else _from_lines(text, file)
-    if not names:
+    classes = _from_structure(text, file) if structured else _from_lines(text, file)
+    if not classes.names:
         raise LrxError(f"{file}: lists no classes. Expected one name on each line, in the order of the outputs.")
-    return names if isinstance(names, ClassNames) else tuple(names)
+    return classes
 
 
-def _from_lines(text: str, file: Path) -> Sequence[str]:
+def _from_lines(text: str, file: Path) -> ClassList:
     padded = [line.replace("\xa0", " ").strip(" ").rstrip(",;|\t ") for line in text.split("\n")]
     padded = [row for row in padded if not is_comment(row) and not row.startswith("```")]
     if pairs := numbered_columns(list(filter(None, padded)), file):
@@ -49,7 +58,7 @@ def _from_lines(text: str, file: Path) -> Sequence[str]:
     readings = [pairs for pattern in (_INDEX_FIRST, _INDEX_LAST) if (pairs := _numbered(rows, pattern))]
     if len(readings) == 2 and all(map(_counts_from_zero, readings)) and sorted(readings[0]) != sorted(readings[1]):
         raise LrxError(f"{file}: either column may be the index. List only the names, in the order of the outputs.")
-    return _in_order(readings, file) if readings else [_unquoted(row) for row in rows]
+    return _in_order(readings, file) if readings else ClassList(tuple(map(_unquoted, rows)))
 
 
 def _below_title(rows: list[str], file: Path) -> list[str]:
@@ -90,7 +99,7 @@ def _unquoted(name: str) -> str:
     return name[1:-1].replace('""', '"').strip() if len(name) > 2 and name[0] == name[-1] and name[0] in "\"'" else name
 
 
-def _from_structure(text: str, file: Path) -> Sequence[str]:
+def _from_structure(text: str, file: Path) -> ClassList:
     try:
         found = json.loads(text) if file.suffix.lower() == ".json" else ast.literal_eval(text)
     except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError) as error:
@@ -98,7 +107,7 @@ def _from_structure(text: str, file: Path) -> Sequence[str]:
     if isinstance(found, dict):
         found = found.get("id2label", found)
     if isinstance(found, list) and all(isinstance(name, str | int) for name in found):
-        return [str(name) for name in found]
+        return ClassList(tuple(map(str, found)))
     readings = []
     if isinstance(found, dict) and all(isinstance(name, str | int | list) for name in found.values()):
         if all(isinstance(index, int) for index in found.values()):
@@ -115,13 +124,11 @@ def _counts_from_zero(pairs: Numbered) -> bool:
     return sorted(index for index, _ in pairs) == list(range(len(pairs)))
 
 
-def _in_order(readings: list[Numbered], file: Path) -> ClassNames:
+def _in_order(readings: list[Numbered], file: Path) -> ClassList:
     """Names that are numbers allow two readings, of which one that counts from 0 is the right one."""
     pairs = sorted(next((reading for reading in readings if _counts_from_zero(reading)), readings[0]))
     first = 1 if pairs and pairs[0][0] == 1 else 0
     for expected, (number, name) in enumerate(pairs, first):
         if number != expected:
             raise LrxError(f"{file}: {name!r} has the number {number}, where {expected} comes next. Number each once.")
-    names = ClassNames(name for _, name in pairs)
-    names.first_label = first
-    return names
+    return ClassList(tuple(name for _, name in pairs), first)

@@ -10,6 +10,7 @@ from lrx.core.preprocessing import Preprocessing
 from lrx.core.tensors import Array
 from lrx.data.labels.encoder import LabelEncoder
 from lrx.data.names import listed
+from lrx.data.options import DataOptions
 from lrx.data.preprocessing.input_adapter import InputAdapter
 from lrx.data.readers.limiting import kept_rows
 
@@ -20,7 +21,11 @@ class ReadContext:
     adapters: dict[str, InputAdapter]  # by input name, in the model's order
     preprocessing: Preprocessing
     encoder: LabelEncoder | None  # None when the caller uses no labels
-    limit: int | None
+    options: DataOptions
+
+    @property
+    def limit(self) -> int | None:
+        return self.options.limit
 
     def only_input(self) -> InputAdapter:
         if len(self.adapters) != 1:
