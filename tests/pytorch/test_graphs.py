@@ -119,11 +119,14 @@ def test_a_dataclass_names_the_outputs():
 def test_free_image_sizes_and_tuple_outputs():
     model = Lambda(lambda net, x: (net.conv(x), x.mean((2, 3))), conv=nn.Conv2d(3, 2, 3, stride=2))
     example = np.random.default_rng(0).normal(size=(1, 3, 8, 8))
-    assert export(model, example=example, free_axes=[0]).inputs == ("input float32 [?, 3, 8, 8]",)
-    assert export(model, example=example).outputs == ("output_0 float32 [?, 2, ?, ?]", "output_1 float32 [?, 3]")
+    assert export(model, "model.onnx", example=example, free_axes=[0]).inputs == ("input float32 [?, 3, 8, 8]",)
+    assert export(model, "model.onnx", example=example).outputs == (
+        "output_0 float32 [?, 2, ?, ?]",
+        "output_1 float32 [?, 3]",
+    )
     assert_matches("model.onnx", lambda x: model(x)[0], 5, 3, 13, 21)
     with pytest.raises(LrxError, match="--free-axes 1"):
-        export(model, example=example, free_axes=[1])
+        export(model, "model.onnx", example=example, free_axes=[1])
 
 
 def test_a_size_that_the_trace_freezes_is_fixed_and_said_to_be():
@@ -137,9 +140,9 @@ def test_a_frozen_batch_size_is_refused_and_the_previous_file_stays():
     model = Lambda(lambda net, x: torch.stack([net.fc(x[row]) for row in range(len(x))]), fc=nn.Linear(3, 2))
     Path("model.onnx").write_text("previous")
     with pytest.raises(LrxError, match="--fixed-batch"):
-        export(model)
+        export(model, "model.onnx")
     assert Path("model.onnx").read_text() == "previous"
-    assert_matches(export(model, fixed_batch=4).output, model, 4, 3)
+    assert_matches(export(model, "model.onnx", fixed_batch=4).output, model, 4, 3)
 
 
 def test_the_second_exporter_takes_over_without_a_sound(capfd):

@@ -142,7 +142,7 @@ def test_the_task_is_stored_and_a_stretch_follows_the_input_size():
     entries = stored(export("hub", input_shape=(3, 16, 24)).output)
     assert entries[TASK_KEY] == "multilabel"
     assert Preprocessing.from_json(entries[METADATA_KEY]).stretch == (16, 24)
-    assert stored(export("hub", task="regression").output)[TASK_KEY] == "regression"
+    assert stored(export("hub", "other.onnx", task="regression").output)[TASK_KEY] == "regression"
 
 
 @pytest.mark.parametrize(
@@ -255,6 +255,12 @@ def test_other_timm_settings_are_refused_by_name(published):
     timm_folder(**published)
     with pytest.raises(LrxError, match=f"{next(iter(published))}.*--resize"):
         export("hub")
+
+
+def test_tensors_that_a_timm_model_does_not_use_are_named():
+    torch.save(timm_folder().state_dict() | {"total_ops": torch.zeros(1)}, "hub/pytorch_model.bin")
+    Path("hub/model.safetensors").unlink()
+    assert "(total_ops)" in load("hub", Request()).assumptions[0]
 
 
 def test_the_weights_file_is_the_one_that_timm_loads():

@@ -49,7 +49,7 @@ def classifier(inputs, labels, outputs):
 
 def stored(model, labels, **options):
     np.savetxt("train.csv", np.column_stack([X, labels]), delimiter=",", header="a,b,c,d,y", comments="")
-    path = export(model, standardize="train.csv", target="y", **options).output
+    path = export(model, "model.onnx", standardize="train.csv", target="y", **options).output
     return json.loads({entry.key: entry.value for entry in onnx.load(path).metadata_props}["lrx.preprocessing"])
 
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +13,7 @@ from lrx.core.errors import LrxError, first_line
 from lrx.core.files import PathLike, existing_file, writable
 from lrx.core.preprocessing import Preprocessing
 from lrx.core.progress import stage
+from lrx.core.provenance import origin_of, require_same_origin
 from lrx.core.tasks import Task
 from lrx.data.labels.class_lists import with_classes
 from lrx.data.readers.numpy_files import read_npz
@@ -85,6 +86,23 @@ def export(
         target_mean=target_mean,
         target_std=target_std,
     )
+    origin = origin_of(
+        "export",
+        path,
+        model=model,
+        arch=arch,
+        arch_args=arch_args,
+        key=key,
+        input_shape=input_shape,
+        example=example,
+        free_axes=free_axes,
+        fixed_batch=fixed_batch,
+        task=task,
+        standardize=standardize,
+        **asdict(named) | {"classes": classes},
+    )
+    if output is None:
+        require_same_origin(path, origin)
     named = with_classes(named, classes)
     arrays = _read_example(Path(example)) if isinstance(example, str | os.PathLike) else example
     with exclusive():
@@ -96,7 +114,7 @@ def export(
         request = Request(arch, arch_args or {}, key, trust)
         table = None if standardize is None else Table(Path(standardize), named.named, named.target_std is not None)
         inputs = Inputs(arrays, input_shape, free_axes, fixed_batch, table)
-        done = convert(model, path, request, inputs, stored, kind, seed)
+        done = convert(model, path, request, inputs, stored, kind, seed, origin)
     return ExportResult(
         output=path,
         architecture=done.architecture,

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from lrx.core import provenance
 from lrx.core.errors import LrxError, first_line
 from lrx.core.preprocessing import Preprocessing
 from lrx.core.progress import stage
@@ -53,7 +54,14 @@ class _NoGraph(Mismatch):
 
 
 def convert(
-    model: Any, output: Path, request: Request, inputs: Inputs, named: Preprocessing, task: Task | None, seed: int
+    model: Any,
+    output: Path,
+    request: Request,
+    inputs: Inputs,
+    named: Preprocessing,
+    task: Task | None,
+    seed: int,
+    origin: str,
 ) -> Converted:
     """Must run inside `quiet.exclusive`."""
     with user_modules_forgotten(request.arch), reproducible(seed):
@@ -70,7 +78,7 @@ def convert(
                 verify_recorded(flat, example, source.architecture)
             named, scaling_remarks = _with_tested_scaling(inputs.table, named, task, flat, plans[0])
         jobs = [_job(source, flat, plan) for plan in plans]
-        job, written, error = _first_verified(jobs, named, task, output)
+        job, written, error = _first_verified(jobs, named, task, output, origin)
     batchnorms = sum(node.op_type == "BatchNormalization" for node in nodes(written.proto.graph))
     remarks = (*source.assumptions, *example.assumptions, *_remarks(job, plans[0], inputs, bool(example.outputs)))
     return Converted(written, source.architecture, batchnorms, error, remarks + scaling_remarks)
@@ -92,13 +100,17 @@ def _job(source: Source, model: Flat, plan: Plan) -> Job:
     return Job(source, model, plan, inputs, [unique(name, taken) for name in plan.trials[0].outputs])
 
 
-def _first_verified(jobs: list[Job], named: Preprocessing, task: Task | None, output: Path) -> tuple[Job, Model, float]:
+def _first_verified(
+    jobs: list[Job], named: Preprocessing, task: Task | None, output: Path, origin: str
+) -> tuple[Job, Model, float]:
     failures: list[Mismatch] = []
     for job in jobs:
         failures.clear()
         for exporter in exporters_for(job.source):
             try:
-                model = _graph(exporter, job).with_metadata(metadata(job, named, task))
+                model = _graph(exporter, job).with_metadata(
+                    metadata(job, named, task) | {provenance.METADATA_KEY: origin}
+                )
                 return job, model, _save_verified(model, job, output)
             except Mismatch as failure:
                 failures.append(failure)

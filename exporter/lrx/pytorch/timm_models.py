@@ -60,8 +60,8 @@ def build(name: str, state: State, arguments: Mapping[str, Any]) -> Source:
         return construct(create, f"timm:{name}", {**arguments, **size})
 
     module: Any = sized() if "num_classes" in arguments else with_classes(sized, state)
-    load_weights(module, state, f"timm:{name}")
-    source = Source(module, f"timm:{name}", input_shape=_input_shape(module, module.pretrained_cfg))
+    remarks = load_weights(module, state, f"timm:{name}")
+    source = Source(module, f"timm:{name}", remarks, input_shape=_input_shape(module, module.pretrained_cfg))
     return _described(source, module.pretrained_cfg, None) if "." in name else source
 
 
