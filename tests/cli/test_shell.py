@@ -62,7 +62,7 @@ def test_running_out_of_memory_says_so(monkeypatch, failure):
     def fail(_):
         raise failure
 
-    monkeypatch.setattr("lrx.api.opening.load", fail)
+    monkeypatch.setattr("lrx.api.loading.load", fail)
     result = CliRunner().invoke(app, ["inspect"])
     assert result.exit_code == 2 and "error: Out of memory" in result.stderr
 

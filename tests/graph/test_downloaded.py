@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 import lrx
-from lrx.api.opening import open_model
+from lrx.api.loading import open_model
 from lrx.graph.files import load
 from lrx.graph.layers import find_layers
 from lrx.lowrank.costs import Pair

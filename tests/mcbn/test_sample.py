@@ -9,7 +9,7 @@ from scipy.stats import entropy, spearmanr
 from torch import nn
 
 import lrx
-from lrx.api.opening import open_model
+from lrx.api.loading import open_model
 from lrx.mcbn import sampling
 from lrx.mcbn.draws import Method, schedule
 from lrx.mcbn.engine import Engine

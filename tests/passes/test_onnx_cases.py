@@ -11,8 +11,8 @@ from onnx import numpy_helper
 from onnx.backend.test.case import node as node_cases
 from onnx.reference import ReferenceEvaluator
 
-from lrx.api.opening import open_model
-from lrx.graph.draft import Draft
+from lrx.api.loading import open_model
+from lrx.graph.editor import GraphEditor
 from lrx.graph.files import load
 from lrx.graph.layers import find_layers, find_norms, inlined
 from lrx.graph.model import Model
@@ -38,11 +38,11 @@ def through_the_passes(source):
     """The model at full rank with its statistics as inputs, those inputs' values, and the reasons for what was left."""
     source = inlined(source)
     layers, norms = find_layers(source), find_norms(source)
-    pairs = [(x, Pair(min(sides(x, forms(x)[-1])), forms(x)[-1])) for x in layers if not x.obstacle]
+    pairs = [(x, Pair(min(sides(x, forms(x)[-1])), forms(x)[-1])) for x in layers if not x.skip_reason]
     result = replace_layers(source, [projected(x, pair, decompose(as_matrix(x, pair.form))) for x, pair in pairs])
-    usable = [norm for norm in norms if not norm.obstacle]
+    usable = [norm for norm in norms if not norm.skip_reason]
     feeds = {key: w.values for norm in usable for key, w in zip(norm.keys, norm.weights[2:], strict=True)}
-    return to_proto(expose(result, usable)), feeds, [x.obstacle for x in (*layers, *norms)]
+    return to_proto(expose(result, usable)), feeds, [x.skip_reason for x in (*layers, *norms)]
 
 
 @pytest.mark.parametrize("case", operator_cases())
@@ -75,11 +75,11 @@ def test_light_model_is_skipped_with_reasons_or_stays_valid(path):
 def test_light_model_opens_with_its_weights_stored_and_a_batch_that_can_be_freed(name):
     opened = open_model(DATA / f"light/light_{name}.onnx").model
     assert all(layer.weight for layer in find_layers(opened))
-    assert not any(norm.obstacle for norm in find_norms(opened))
+    assert not any(norm.skip_reason for norm in find_norms(opened))
     assert freed(opened).fixed_batch is None
     onnx.checker.check_model(to_proto(opened))
 
 
 @pytest.mark.parametrize("path", sorted(DATA.glob("simple/*/model.onnx")), ids=lambda path: path.parent.name)
 def test_simple_model_comes_out_unchanged(path):
-    assert Draft(load(path)).finish().proto.graph == onnx.load(path).graph
+    assert GraphEditor(load(path)).finish().proto.graph == onnx.load(path).graph

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from lrx.api.opening import open_model, require_range
+from lrx.api.loading import open_model, require_range
 from lrx.core.errors import LrxError
 from lrx.core.files import PathLike
 from lrx.core.progress import note, track
@@ -54,24 +54,24 @@ def bench(
     require_range("--seconds", seconds, 0, 3600)
     for size in batch_sizes:
         require_range("--batch-size", size, 1, 2**16)
-    opened = [open_model(model), *([] if against is None else [open_model(against)])]
-    if len({len(each.model.inputs) for each in opened}) > 1:
-        raise LrxError(f"--against {against}: takes other inputs than {opened[0].path}.")
-    if fixed := next((each.model.fixed_batch for each in opened if each.model.fixed_batch), None):
+    loaded = [open_model(model), *([] if against is None else [open_model(against)])]
+    if len({len(each.model.inputs) for each in loaded}) > 1:
+        raise LrxError(f"--against {against}: takes other inputs than {loaded[0].path}.")
+    if fixed := next((each.model.fixed_batch for each in loaded if each.model.fixed_batch), None):
         note(f"The batch size is fixed at {fixed}.")
         batch_sizes = [fixed]
     target, timings = choose_device(device), []
-    sessions = [Session(each.model, target, announce=True, capture=True) for each in opened]
+    sessions = [Session(each.model, target, announce=True, capture=True) for each in loaded]
     for size in track(batch_sizes, "Timing"):
-        values = example_feeds(opened[0].model, size, announce=size == batch_sizes[0])
-        feeds = [renamed_for(each.model, values) for each in opened]
+        values = example_feeds(loaded[0].model, size, announce=size == batch_sizes[0])
+        feeds = [renamed_for(each.model, values) for each in loaded]
         runs = [partial(session.run, fed) for session, fed in zip(sessions, feeds, strict=True)]
         latencies = race(runs, seconds=seconds, runs=5)
         percentiles = 1e3 * np.percentile(latencies, [50, 90, 99], axis=1).T
         for index, (p50, p90, p99) in enumerate(percentiles.tolist()):
-            timing = Timing(opened[index].path, size, latencies.shape[1], p50, p90, p99, 1e3 * size / p50, None, None)
+            timing = Timing(loaded[index].path, size, latencies.shape[1], p50, p90, p99, 1e3 * size / p50, None, None)
             if index == 0 and against is not None:
                 low, high = np.percentile(latencies[1] / latencies[0], [10, 90]).tolist()
                 timing = replace(timing, speedup=float(percentiles[1, 0] / p50), speedup_range=(low, high))
             timings.append(timing)
-    return BenchResult(opened[0].path, None if against is None else opened[1].path, str(target), tuple(timings))
+    return BenchResult(loaded[0].path, None if against is None else loaded[1].path, str(target), tuple(timings))

@@ -7,7 +7,7 @@ from typing import Unpack
 
 import numpy as np
 
-from lrx.api.opening import require_range, write_model
+from lrx.api.loading import require_range, write_model
 from lrx.api.uncertainty import open_source, plan_sampling
 from lrx.core.errors import LrxError
 from lrx.core.files import PathLike
@@ -15,8 +15,8 @@ from lrx.core.progress import stage
 from lrx.core.provenance import origin_of, require_same_origin
 from lrx.core.tasks import Task
 from lrx.data.options import DataKeywords
+from lrx.evaluate.eval_model import best_batch_size
 from lrx.evaluate.shapes import example_feeds
-from lrx.evaluate.subject import best_batch_size
 from lrx.graph.model import Model
 from lrx.graph.parts import extract
 from lrx.mcbn.draws import DEFAULT_PASSES, Method, Schedule
@@ -68,31 +68,31 @@ def bundle(
             "--method independent: a bundle's draws are fixed, so that an answer never depends on how a server "
             "batches requests. Use shared, sbn or fast."
         )
-    opened = open_source(model, reading)
-    path = opened.output(output or f"{opened.path.stem}.bundle.onnx", stats, holdout)
+    loaded = open_source(model, reading)
+    path = loaded.output(output or f"{loaded.path.stem}.bundle.onnx", stats, holdout)
     options = {"method": method, "passes": passes, "seed": seed, "reject_rate": reject_rate, "reject_by": reject_by}
-    origin = origin_of("bundle", path, model=opened.path, stats=stats, holdout=holdout, **options, **reading)
+    origin = origin_of("bundle", path, model=loaded.path, stats=stats, holdout=holdout, **options, **reading)
     if not output:
         require_same_origin(path, origin)
-    sampling = plan_sampling(opened, stats, method, passes, seed)
-    subject = sampling.subject
+    sampling = plan_sampling(loaded, stats, method, passes, seed)
+    eval_model = sampling.eval_model
     plan = sampling.plan
-    reject = rejection(subject.require_task(), reject_rate, reject_by)
+    reject = rejection(eval_model.require_task(), reject_rate, reject_by)
     target = CPU if holdout is None else choose_device(device)
-    held = sampling.fitted(holdout, target, best_batch_size(opened.model, target))
-    summary = summary_for(subject, plan, held, reject)
+    held = sampling.fitted(holdout, target, best_batch_size(loaded.model, target))
+    summary = summary_for(eval_model, plan, held, reject)
     with stage("Bundling"):
-        source = freed(extract(subject.model, [subject.model.outputs[0].name]))
+        source = freed(extract(eval_model.model, [eval_model.model.outputs[0].name]))
         if source is None:
-            raise LrxError(f"{opened.path}: has its batch size built into its graph. Export it with a free batch size.")
+            raise LrxError(f"{loaded.path}: has its batch size built into its graph. Export it with a free batch size.")
         norms = plan.bank.norms
         result = bundled(source, norms, plan.bank.feeds(), layout_of(source, norms), summary)
         settings = {"version": 1, "method": plan.method, "passes": passes, "seed": seed, "task": summary.task}
         result = result.with_metadata({METADATA_KEY: json.dumps(settings)})
         _verify(result, source, plan, summary)
-        write_model(result, path, opened.model, origin)
+        write_model(result, path, loaded.model, origin)
     return BundleResult(
-        model=opened.path,
+        model=loaded.path,
         output=path,
         task=summary.task,
         method=plan.method,

@@ -6,7 +6,7 @@ from typing import Unpack
 
 import numpy as np
 
-from lrx.api.opening import Opened, open_model, require_range
+from lrx.api.loading import LoadedModel, open_model, require_range
 from lrx.core.errors import LrxError
 from lrx.core.files import PathLike
 from lrx.core.preprocessing import Preprocessing
@@ -17,9 +17,9 @@ from lrx.data.batch import Batch, row_names
 from lrx.data.labels.class_index import ClassIndex
 from lrx.data.options import DataKeywords, DataOptions
 from lrx.evaluate.compare import Comparison, Reference, compare
+from lrx.evaluate.eval_model import EvalModel, best_batch_size, prepare, watched
 from lrx.evaluate.scores import Accuracy, Closeness
 from lrx.evaluate.shapes import example_feeds, example_shapes
-from lrx.evaluate.subject import Subject, best_batch_size, prepare, watched
 from lrx.runtime.devices import Device, choose_device
 
 _MADE_UP = 8  # inputs, when there is no data
@@ -61,25 +61,25 @@ def check(
         raise LrxError("--max-drop needs --against REFERENCE.onnx to drop from, and --data DATA to measure on.")
     if data is None and against is None:
         raise LrxError("There is nothing to check against. Add --data DATA, --against REFERENCE.onnx, or both.")
-    opened = open_model(model, DataOptions(**reading))
-    other = None if against is None else _open_reference(against, opened)
-    subject = opened.subject()
+    loaded = open_model(model, DataOptions(**reading))
+    other = None if against is None else _open_reference(against, loaded)
+    eval_model = loaded.eval_model()
     target = choose_device(device)
     if data is None:
         assert other is not None
-        found = _on_noise(opened, other, target)
+        found = _on_noise(loaded, other, target)
     else:
-        found = _on_data(opened, other, data, target, best_batch_size(opened.model, target, batch_size))
+        found = _on_data(loaded, other, data, target, best_batch_size(loaded.model, target, batch_size))
     loss = found.loss
     if max_drop is not None and loss is None:
-        subject.require_task()
+        eval_model.require_task()
         raise LrxError("--max-drop: a regression model's drop is measured on targets, and the data has none.")
     return CheckResult(
         **asdict(found.accuracy),
         **asdict(found.closeness),
-        model=opened.path,
+        model=loaded.path,
         against=other.path if other else None,
-        task=subject.task,
+        task=eval_model.task,
         inputs=found.inputs,
         device=str(target),
         reference=found.reference if other else None,
@@ -91,12 +91,12 @@ def check(
     )
 
 
-def _open_reference(path: PathLike, opened: Opened) -> Opened:
+def _open_reference(path: PathLike, loaded: LoadedModel) -> LoadedModel:
     """A reference that stores no preprocessing, as a file from another exporter does not, takes the model's."""
-    other = open_model(path, opened.options)
-    if len(opened.model.inputs) != len(other.model.inputs):
-        raise LrxError(f"--against {other.path}: takes other inputs than {opened.path}.")
-    ours = opened.preprocessing
+    other = open_model(path, loaded.options)
+    if len(loaded.model.inputs) != len(other.model.inputs):
+        raise LrxError(f"--against {other.path}: takes other inputs than {loaded.path}.")
+    ours = loaded.preprocessing
     theirs = other.preprocessing
     if not theirs.named:
         theirs = replace(ours, target_mean=None, target_std=None).overridden_by(theirs)
@@ -104,57 +104,59 @@ def _open_reference(path: PathLike, opened: Opened) -> Opened:
     return replace(other, preprocessing=theirs)
 
 
-def _on_noise(opened: Opened, other: Opened, device: Device) -> Comparison:
+def _on_noise(loaded: LoadedModel, other: LoadedModel, device: Device) -> Comparison:
     note("There is no --data, so the outputs are compared on noise. That says nothing of accuracy.")
-    if opened.preprocessing.named and _input_recipe(opened.preprocessing) != _input_recipe(other.preprocessing):
+    if loaded.preprocessing.named and _input_recipe(loaded.preprocessing) != _input_recipe(other.preprocessing):
         raise LrxError(
             f"--against {other.path}: stores another preprocessing (resize, normalisation or columns) than "
-            f"{opened.path}, which noise cannot test. Add --data DATA."
+            f"{loaded.path}, which noise cannot test. Add --data DATA."
         )
-    subject = opened.subject()
-    reference = Reference(_as_reference(other, subject), class_order=_class_order(opened, other, subject.task))
-    batch = Batch(example_feeds(opened.model, _MADE_UP), None, row_names(range(opened.model.fixed_batch or _MADE_UP)))
-    return compare(subject, reference, [batch], device)
+    eval_model = loaded.eval_model()
+    reference = Reference(_as_reference(other, eval_model), class_order=_class_order(loaded, other, eval_model.task))
+    batch = Batch(example_feeds(loaded.model, _MADE_UP), None, row_names(range(loaded.model.fixed_batch or _MADE_UP)))
+    return compare(eval_model, reference, [batch], device)
 
 
-def _on_data(opened: Opened, other: Opened | None, data: object, device: Device, batch_size: int) -> Comparison:
-    subject = opened.subject()
-    dataset = opened.data(data, subject)
+def _on_data(
+    loaded: LoadedModel, other: LoadedModel | None, data: object, device: Device, batch_size: int
+) -> Comparison:
+    eval_model = loaded.eval_model()
+    dataset = loaded.data(data, eval_model)
     reference = None
     if other:
-        theirs = _as_reference(other, subject)
-        order = _class_order(opened, other, subject.task)
-        alike = order is None and _reads_alike(opened, other)
+        theirs = _as_reference(other, eval_model)
+        order = _class_order(loaded, other, eval_model.task)
+        alike = order is None and _reads_alike(loaded, other)
         reference = Reference(theirs, None if alike else other.data(data, theirs).batches(batch_size), order)
     elif not dataset.labelled:
-        subject.require_task()
+        eval_model.require_task()
         raise LrxError(f"{dataset.title}: has no labels. Give labelled data, or compare with --against.")
-    return compare(subject, reference, watched(dataset, batch_size, "Checking"), device)
+    return compare(eval_model, reference, watched(dataset, batch_size, "Checking"), device)
 
 
-def _as_reference(other: Opened, subject: Subject) -> Subject:
-    if subject.task is None:
-        return replace(subject, model=other.model)
-    return prepare(other.model, subject.task, other.preprocessing)
+def _as_reference(other: LoadedModel, eval_model: EvalModel) -> EvalModel:
+    if eval_model.task is None:
+        return replace(eval_model, model=other.model)
+    return prepare(other.model, eval_model.task, other.preprocessing)
 
 
 def _input_recipe(preprocessing: Preprocessing) -> Preprocessing:
     return replace(preprocessing, classes=None, target=None, target_mean=None, target_std=None)
 
 
-def _reads_alike(opened: Opened, other: Opened) -> bool:
-    def sizes(each: Opened) -> list[object]:
+def _reads_alike(loaded: LoadedModel, other: LoadedModel) -> bool:
+    def sizes(each: LoadedModel) -> list[object]:
         return sorted(((spec.shape or ())[1:] for spec in each.model.inputs), key=str)
 
-    examples = [sorted(example_shapes(each.model).values()) for each in (opened, other)]
+    examples = [sorted(example_shapes(each.model).values()) for each in (loaded, other)]
     same_examples = not all(examples) or examples[0] == examples[1]
-    same_sizes = sizes(opened) == sizes(other) or any(spec.shape is None for spec in other.model.inputs)
-    return _input_recipe(opened.preprocessing) == _input_recipe(other.preprocessing) and same_sizes and same_examples
+    same_sizes = sizes(loaded) == sizes(other) or any(spec.shape is None for spec in other.model.inputs)
+    return _input_recipe(loaded.preprocessing) == _input_recipe(other.preprocessing) and same_sizes and same_examples
 
 
-def _class_order(opened: Opened, other: Opened, task: Task | None) -> Array | None:
+def _class_order(loaded: LoadedModel, other: LoadedModel, task: Task | None) -> Array | None:
     """Where each of the model's classes is among the reference's, or None if the order is the same."""
-    ours = opened.preprocessing.classes
+    ours = loaded.preprocessing.classes
     theirs = other.preprocessing.classes
     if not ours or not theirs or ours == theirs or task in (None, Task.REGRESSION):
         return None
@@ -163,7 +165,7 @@ def _class_order(opened: Opened, other: Opened, task: Task | None) -> Array | No
     order = [theirs.index(name) if name in theirs else index.find(name, where) for name in ours if name in index]
     if sorted(order) != list(range(len(theirs))) or len(ours) != len(theirs):
         raise LrxError(
-            f"{where}: stores other classes than {opened.path}. If they are the same classes in the same order, "
+            f"{where}: stores other classes than {loaded.path}. If they are the same classes in the same order, "
             "name them for both with --classes FILE."
         )
     return None if order == sorted(order) else np.array(order)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from lrx.api.opening import open_model
+from lrx.api.loading import open_model
 from lrx.core.files import PathLike
 from lrx.core.progress import track
 from lrx.core.results import bulky
@@ -50,32 +50,32 @@ class InspectResult:
 
 def inspect(model: PathLike | None = None, *, spectra: bool = False) -> InspectResult:
     """List the layers with weights, and the BatchNorms. `spectra` also computes each layer's singular values."""
-    opened = open_model(model, prefer_default=True, allow_nan=not spectra)
-    plain, layers = opened.model, find_layers(opened.model)
-    prints, exposed = costs.example_footprints(plain, layers), {norm.name for norm in opened.exposed or ()}
-    infos = tuple(_info(x, prints, spectra) for x in (track(layers, "Decomposing") if spectra else layers))
+    loaded = open_model(model, prefer_default=True, allow_nan=not spectra)
+    plain, layers = loaded.model, find_layers(loaded.model)
+    footprints, exposed = costs.example_footprints(plain, layers), {norm.name for norm in loaded.exposed or ()}
+    infos = tuple(_info(x, footprints, spectra) for x in (track(layers, "Decomposing") if spectra else layers))
     return InspectResult(
-        model=opened.path,
+        model=loaded.path,
         inputs=tuple(map(str, with_own_inputs(plain).inputs)),
         outputs=tuple(map(str, plain.outputs)),
         opset=plain.opset,
         weights=plain.weight_count,
-        macs=None if prints is None else sum(info.macs or 0 for info in infos),
+        macs=None if footprints is None else sum(info.macs or 0 for info in infos),
         bytes=plain.nbytes,
         layers=infos,
-        batchnorms=tuple(NormInfo(n.name, n.channels, n.name in exposed, n.obstacle) for n in find_norms(plain)),
+        batchnorms=tuple(NormInfo(n.name, n.channels, n.name in exposed, n.skip_reason) for n in find_norms(plain)),
     )
 
 
-def _info(layer: Layer, prints: dict[str, Footprint] | None, spectra: bool) -> LayerInfo:
-    usable = not layer.obstacle
+def _info(layer: Layer, footprints: dict[str, Footprint] | None, spectra: bool) -> LayerInfo:
+    usable = not layer.skip_reason
     return LayerInfo(
         name=layer.name,
         op=layer.op,
         shape=layer.shape,
         weights=layer.size,
-        macs=costs.macs(layer, prints[layer.name]) if prints and layer.weight else None,
+        macs=costs.macs(layer, footprints[layer.name]) if footprints and layer.weight else None,
         break_even=costs.break_even(layer) if usable else None,
-        obstacle=layer.obstacle,
+        obstacle=layer.skip_reason,
         singular_values=singular_values(layer) if usable and spectra else None,
     )

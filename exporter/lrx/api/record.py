@@ -9,7 +9,7 @@ from typing import Unpack
 
 import numpy as np
 
-from lrx.api.opening import Opened, require_range
+from lrx.api.loading import LoadedModel, require_range
 from lrx.api.uncertainty import open_source
 from lrx.core.errors import LrxError
 from lrx.core.files import PathLike
@@ -18,11 +18,11 @@ from lrx.core.provenance import origin_of, require_same_origin
 from lrx.core.tensors import Array
 from lrx.data.labels.encoder import NotClassLabels
 from lrx.data.options import DataKeywords
-from lrx.evaluate.subject import best_batch_size
+from lrx.evaluate.eval_model import best_batch_size
 from lrx.graph.model import Model
 from lrx.mcbn.calibration import Calibration
-from lrx.mcbn.design import PROBES, influence
 from lrx.mcbn.draws import MOST_PASSES
+from lrx.mcbn.fast_draws import PROBES, influence
 from lrx.mcbn.holdout import fit_holdout, usual_schedules
 from lrx.mcbn.independence import require_independent_rows
 from lrx.mcbn.layout import freed
@@ -77,48 +77,48 @@ def record(
         raise LrxError("record needs --data DATA: inputs like those that the model was trained on.")
     if draws < 2 and not raw:
         raise LrxError("--draws 1: one centred draw is just the running statistics. Record more, or add --raw.")
-    opened = open_source(model, reading)
-    path = opened.output(output or f"{opened.path.stem}.stats.npz", data, holdout)
+    loaded = open_source(model, reading)
+    path = loaded.output(output or f"{loaded.path.stem}.stats.npz", data, holdout)
     options = {"batch_size": batch_size, "draws": draws, "raw": raw, "augment": augment, "mcbn_layers": mcbn_layers}
-    origin = origin_of("record", path, model=opened.path, data=data, holdout=holdout, seed=seed, **options, **reading)
+    origin = origin_of("record", path, model=loaded.path, data=data, holdout=holdout, seed=seed, **options, **reading)
     if not output:
         require_same_origin(path, origin)
-    if opened.exposed and mcbn_layers:
-        raise LrxError(f"--mcbn-layers: {opened.path} has its layers chosen already. Leave it out.")
-    norms = opened.exposed or select_norms(opened.model, mcbn_layers)
-    subject = opened.subject()
-    if subject.assumed:
-        data = _with_checked_labels(opened, data)
-    dataset = opened.data(data)
+    if loaded.exposed and mcbn_layers:
+        raise LrxError(f"--mcbn-layers: {loaded.path} has its layers chosen already. Leave it out.")
+    norms = loaded.exposed or select_norms(loaded.model, mcbn_layers)
+    eval_model = loaded.eval_model()
+    if eval_model.assumed:
+        data = _with_checked_labels(loaded, data)
+    dataset = loaded.data(data)
     target = choose_device(device)
-    held = None if holdout is None else subject.require_task() and opened.data(holdout, subject)
+    held = None if holdout is None else eval_model.require_task() and loaded.data(holdout, eval_model)
 
     batches = dataset.random_batches(draws, batch_size, np.random.default_rng(seed), augment)
     first = next(batches)
     probes = first[:PROBES].inputs
-    require_independent_rows(opened.model, opened.path, probes)
+    require_independent_rows(loaded.model, loaded.path, probes)
     recorded = record_bank(
-        _taking(opened, batch_size), norms, track(chain([first], batches), "Recording", draws), target
+        _taking(loaded, batch_size), norms, track(chain([first], batches), "Recording", draws), target
     )
     inputs = min(dataset.size or recorded.inputs, draws * batch_size)
     require_variety(recorded.bank)
     require_enough(dataset.title, inputs, batch_size, draws, raw=raw)
     bank = recorded.bank if raw else centred(widened(recorded.bank, inputs, batch_size), recorded.counts)
 
-    size = best_batch_size(opened.model, target)
-    directions = influence(subject.model, math.prod(subject.shape), bank, probes, target, size)
-    statistics = Statistics(bank, directions, batch_size, not raw, subject.task if reading.get("task") else None)
+    size = best_batch_size(loaded.model, target)
+    directions = influence(eval_model.model, math.prod(eval_model.shape), bank, probes, target, size)
+    statistics = Statistics(bank, directions, batch_size, not raw, eval_model.task if reading.get("task") else None)
     fitted = Calibration()
     if held:
         # A weight is used about as often as a typical norm's channel has positions.
-        macs = opened.model.weight_count * float(np.median(list(recorded.counts.values()))) / batch_size
-        plans = usual_schedules(statistics, subject, held, macs, seed)
-        results = fit_holdout(subject, bank, plans, held, target, size)
+        macs = loaded.model.weight_count * float(np.median(list(recorded.counts.values()))) / batch_size
+        plans = usual_schedules(statistics, eval_model, held, macs, seed)
+        results = fit_holdout(eval_model, bank, plans, held, target, size)
         statistics = replace(statistics, holdout=results)
         fitted = results.calibrations[plans[0].settings]
-    write_statistics(statistics, opened.model, path, origin)
+    write_statistics(statistics, loaded.model, path, origin)
     return RecordResult(
-        model=opened.path,
+        model=loaded.path,
         output=path,
         layers=len(norms),
         channels=bank.mean.shape[1],
@@ -133,7 +133,7 @@ def record(
     )
 
 
-def _with_checked_labels(opened: Opened, data: object) -> object:
+def _with_checked_labels(loaded: LoadedModel, data: object) -> object:
     """`data`, unless its first labels show that the model is not the classifier that it was taken for."""
     start = data
     if isinstance(data, Iterator):  # it can be read only once
@@ -141,7 +141,7 @@ def _with_checked_labels(opened: Opened, data: object) -> object:
         start = iter(taken)
         data = chain(taken, data)
     try:
-        labelled = opened.data(start, opened.subject())
+        labelled = loaded.data(start, loaded.eval_model())
         if labelled.labelled:
             next(labelled.batches(_CHECKED_LABELS[labelled.images]))
     except NotClassLabels as error:
@@ -155,12 +155,12 @@ def _numbers(values: Array | None) -> tuple[float, ...] | None:
     return None if values is None else tuple(values.ravel().tolist())
 
 
-def _taking(opened: Opened, batch_size: int) -> Model:
+def _taking(loaded: LoadedModel, batch_size: int) -> Model:
     """The model, able to take a whole batch at once: its statistics cannot be gathered piecemeal."""
-    fixed = opened.model.fixed_batch
-    if model := opened.model if fixed == batch_size else freed(opened.model):
+    fixed = loaded.model.fixed_batch
+    if model := loaded.model if fixed == batch_size else freed(loaded.model):
         return model
     raise LrxError(
-        f"{opened.path}: has a batch size of {fixed} built into its graph, so it cannot record batches of "
+        f"{loaded.path}: has a batch size of {fixed} built into its graph, so it cannot record batches of "
         f"{batch_size}. Export it with a free batch size."
     )

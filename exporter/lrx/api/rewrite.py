@@ -6,7 +6,7 @@ from functools import partial
 from pathlib import Path
 from typing import Unpack
 
-from lrx.api.opening import Opened, open_model, require_range, write_model
+from lrx.api.loading import LoadedModel, open_model, require_range, write_model
 from lrx.calibration.data import draw_calibration
 from lrx.core.blas import one_blas_thread
 from lrx.core.errors import LrxError
@@ -16,7 +16,7 @@ from lrx.core.results import bulky
 from lrx.core.tensors import Array
 from lrx.data.options import DataKeywords, DataOptions
 from lrx.evaluate.compare import Comparison
-from lrx.evaluate.subject import best_batch_size, refuse_bundle
+from lrx.evaluate.eval_model import best_batch_size, refuse_bundle
 from lrx.graph.layers import Layer, Norm, find_layers, find_norms, matching
 from lrx.graph.model import Model
 from lrx.lowrank import costs
@@ -108,29 +108,29 @@ def rewrite(
     mcbn = mcbn or bool(mcbn_layers)
     _require_sense(goal, mcbn, force, layers=layers or None, calib=calib, data=data, save_ranks=save_ranks)
 
-    opened = open_model(model, DataOptions(**reading), prefer_default=True)
-    refuse_bundle(opened.model)
-    tags = [opened.path.stem, *([goal.tag] if goal else []), *["mcbn"] * mcbn]
-    path = opened.output(output or ".".join([*tags, "onnx"]), calib, data, load_ranks)
-    ranks_path = opened.output(save_ranks, calib, data, load_ranks) if save_ranks else None
+    loaded = open_model(model, DataOptions(**reading), prefer_default=True)
+    refuse_bundle(loaded.model)
+    tags = [loaded.path.stem, *([goal.tag] if goal else []), *["mcbn"] * mcbn]
+    path = loaded.output(output or ".".join([*tags, "onnx"]), calib, data, load_ranks)
+    ranks_path = loaded.output(save_ranks, calib, data, load_ranks) if save_ranks else None
     if ranks_path and ranks_path.resolve() == path.resolve():
         raise LrxError(f"{path}: is named for both -o and --save-ranks. Give two names.")
     shaping = {"layers": layers, "calib": calib, "force": force, "mcbn": mcbn, "mcbn_layers": mcbn_layers, "seed": seed}
     shaping |= {goal.option: goal.value} if goal else {}
     shaping |= {"data": data} if max_drop is not None else {}
-    origin = origin_of("rewrite", path, model=opened.path, **shaping, **(reading if calib is not None else {}))
+    origin = origin_of("rewrite", path, model=loaded.path, **shaping, **(reading if calib is not None else {}))
     if output is None:
         require_same_origin(path, origin)
-    norms = select_norms(opened.model, mcbn_layers) if mcbn else opened.exposed or []
+    norms = select_norms(loaded.model, mcbn_layers) if mcbn else loaded.exposed or []
     runs = calib is not None or data is not None or macs is not None
     where = choose_device(device) if runs or device != "auto" else CPU
-    context = Context(where, best_batch_size(opened.model, where, batch_size), seed)
+    context = Context(where, best_batch_size(loaded.model, where, batch_size), seed)
 
-    every = find_layers(opened.model)
-    dataset = None if data is None else opened.data(data, opened.subject())
-    calibration = None if calib is None else draw_calibration(opened.data(calib), opened.model, context)
-    judge = Judge(opened.subject(), calibration, dataset, context) if calibration or dataset else None
-    job = PairingJob(opened.model, matching(every, layers, "--layers") if layers else every, calibration)
+    every = find_layers(loaded.model)
+    dataset = None if data is None else loaded.data(data, loaded.eval_model())
+    calibration = None if calib is None else draw_calibration(loaded.data(calib), loaded.model, context)
+    judge = Judge(loaded.eval_model(), calibration, dataset, context) if calibration or dataset else None
+    job = PairingJob(loaded.model, matching(every, layers, "--layers") if layers else every, calibration)
     done, measured = _reach(goal, job, judge, context, force=force, layers_named=bool(layers))
     held_out = judge.on_held_out(done.model) if judge else None
     if judge and not force and max_drop is None:
@@ -139,24 +139,24 @@ def rewrite(
 
     sampled = _same_norms(done.model, norms)
     with all_or_none():
-        write_model(expose(done.model, sampled) if sampled else done.model, path, opened.model, origin)
+        write_model(expose(done.model, sampled) if sampled else done.model, path, loaded.model, origin)
         if ranks_path:
             write_ranks(done.plan.pairs, ranks_path)
 
-    footprints = costs.example_footprints(opened.model, every)
+    footprints = costs.example_footprints(loaded.model, every)
     considered = [layer for layer in every if layer.name in done.plan.pairs or layer.name in done.plan.skipped]
     return RewriteResult(
-        model=opened.path,
+        model=loaded.path,
         output=path,
         layers=tuple(_change(layer, done, footprints, spectra) for layer in considered),
-        weights_before=opened.model.weight_count,
+        weights_before=loaded.model.weight_count,
         weights_after=done.model.weight_count,
         macs_before=_total_macs(every, footprints, {}),
         macs_after=_total_macs(every, footprints, done.plan.pairs),
-        bytes_before=opened.model.nbytes,
+        bytes_before=loaded.model.nbytes,
         bytes_after=done.model.nbytes,
         mcbn_layers=tuple(norm.name for norm in sampled),
-        mcbn_skipped=_unusable_norms(opened, mcbn_layers) if mcbn else {},
+        mcbn_skipped=_unusable_norms(loaded, mcbn_layers) if mcbn else {},
         calibration_inputs=calibration.inputs if calibration else None,
         held_out=held_out,
         measured=measured,
@@ -211,23 +211,29 @@ def _same_norms(model: Model, norms: Sequence[Norm]) -> list[Norm]:
     return [norm for norm in find_norms(model) if norm.output in outputs] if norms else []
 
 
-def _unusable_norms(opened: Opened, globs: Sequence[str]) -> dict[str, str]:
-    norms = find_norms(opened.model)
-    return {n.name: n.obstacle for n in (matching(norms, globs, "--mcbn-layers") if globs else norms) if n.obstacle}
+def _unusable_norms(loaded: LoadedModel, globs: Sequence[str]) -> dict[str, str]:
+    norms = find_norms(loaded.model)
+    return {
+        n.name: n.skip_reason for n in (matching(norms, globs, "--mcbn-layers") if globs else norms) if n.skip_reason
+    }
 
 
-def _total_macs(layers: list[Layer], prints: dict[str, Footprint] | None, pairs: Mapping[str, Pair]) -> int | None:
-    return None if prints is None else sum(costs.macs(x, prints[x.name], pairs.get(x.name)) for x in layers if x.weight)
+def _total_macs(layers: list[Layer], footprints: dict[str, Footprint] | None, pairs: Mapping[str, Pair]) -> int | None:
+    return (
+        None
+        if footprints is None
+        else sum(costs.macs(x, footprints[x.name], pairs.get(x.name)) for x in layers if x.weight)
+    )
 
 
-def _change(layer: Layer, done: Rewritten, prints: dict[str, Footprint] | None, spectra: bool) -> LayerChange:
-    pair, footprint = done.plan.pairs.get(layer.name), (prints or {}).get(layer.name)
+def _change(layer: Layer, done: Rewritten, footprints: dict[str, Footprint] | None, spectra: bool) -> LayerChange:
+    pair, footprint = done.plan.pairs.get(layer.name), (footprints or {}).get(layer.name)
     return LayerChange(
         name=layer.name,
         shape=layer.shape,
         rank=pair.rank if pair else None,
         form=pair.form if pair else None,
-        break_even=None if layer.obstacle else costs.break_even(layer, (pair or Pair(0)).form),
+        break_even=None if layer.skip_reason else costs.break_even(layer, (pair or Pair(0)).form),
         weights_before=layer.size,
         weights_after=costs.weights(layer, pair),
         macs_before=costs.macs(layer, footprint) if footprint else None,

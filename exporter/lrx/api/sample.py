@@ -7,7 +7,7 @@ from typing import Unpack
 
 import numpy as np
 
-from lrx.api.opening import require_range
+from lrx.api.loading import require_range
 from lrx.api.uncertainty import open_source, plan_sampling
 from lrx.core.errors import LrxError
 from lrx.core.files import PathLike, all_or_none
@@ -16,8 +16,8 @@ from lrx.core.results import bulky
 from lrx.core.tasks import Task
 from lrx.core.tensors import Array, Feeds
 from lrx.data.options import DataKeywords
+from lrx.evaluate.eval_model import best_batch_size
 from lrx.evaluate.quality import Detection, Quality
-from lrx.evaluate.subject import best_batch_size
 from lrx.mcbn.assess import Example, Passes, collect, detections, qualities
 from lrx.mcbn.calibration import uncertainties
 from lrx.mcbn.draws import DEFAULT_PASSES
@@ -95,25 +95,25 @@ def sample(
         raise LrxError("sample needs --data DATA: the inputs to predict.")
     if output is not None and csv is None and Path(output).suffix.lower() == ".csv":
         output, csv = None, output
-    opened = open_source(model, reading)
-    path, listing = (opened.output(each, stats, data, ood, holdout) if each else None for each in (output, csv))
+    loaded = open_source(model, reading)
+    path, listing = (loaded.output(each, stats, data, ood, holdout) if each else None for each in (output, csv))
     if path and listing and path.resolve() == listing.resolve():
         raise LrxError(f"{path}: is named for both -o and --csv. Give two names.")
-    sampling = plan_sampling(opened, stats, method, passes, seed)
-    subject = sampling.subject
+    sampling = plan_sampling(loaded, stats, method, passes, seed)
+    eval_model = sampling.eval_model
     plan = sampling.plan
-    task = subject.require_task()
+    task = eval_model.require_task()
     reject = rejection(task, reject_rate, reject_by)
-    dataset = opened.data(data, subject)
-    odd_data = None if ood is None else opened.data(ood)
+    dataset = loaded.data(data, eval_model)
+    odd_data = None if ood is None else loaded.data(ood)
     target = choose_device(device)
-    size = best_batch_size(opened.model, target, batch_size)
+    size = best_batch_size(loaded.model, target, batch_size)
     held = sampling.fitted(holdout, target, size)
-    summary = summary_for(subject, plan, held, reject)
+    summary = summary_for(eval_model, plan, held, reject)
     if task is Task.REGRESSION and summary.noise is None:
         note("There is no `std`: its observation noise is fitted on --holdout DATA, which needs targets.")
 
-    sampler = Sampler(subject, plan, target, size)
+    sampler = Sampler(eval_model, plan, target, size)
     gather = partial(collect, sampler, summary, plain=dataset.labelled or odd_data is not None)
     run = gather(dataset, "Sampling", keep_samples=keep_samples, pictures=pictures)
     odd = odd_data and gather(odd_data, "Sampling the odd inputs", keep_samples=False, pictures=False)
@@ -122,10 +122,10 @@ def sample(
         if path:
             write_arrays(run.arrays, path)
         if listing:
-            write_listing(run, task, opened.preprocessing.classes, listing)
+            write_listing(run, task, loaded.preprocessing.classes, listing)
     ours = quality[0] if quality else Quality("")
     return SampleResult(
-        model=opened.path,
+        model=loaded.path,
         stats=Path(stats),
         holdout=Path(holdout) if isinstance(holdout, str | Path) else None,
         output=path,
@@ -154,7 +154,7 @@ def sample(
         arrays=run.arrays,
         names=run.names,
         labels=run.labels,
-        classes=opened.preprocessing.classes,
+        classes=loaded.preprocessing.classes,
         examples=run.examples,
     )
 

@@ -5,14 +5,14 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Unpack
 
-from lrx.api.opening import open_model, require_range
+from lrx.api.loading import open_model, require_range
 from lrx.calibration.data import draw_calibration
 from lrx.core.blas import one_blas_thread
 from lrx.core.errors import LrxError
 from lrx.core.files import PathLike
 from lrx.data.options import DataKeywords, DataOptions
+from lrx.evaluate.eval_model import best_batch_size, watched
 from lrx.evaluate.scores import Accuracy, Closeness
-from lrx.evaluate.subject import best_batch_size, watched
 from lrx.graph.layers import Layer, find_layers, matching
 from lrx.lowrank import costs
 from lrx.lowrank.costs import Pair
@@ -64,32 +64,32 @@ def sweep(
     require_range("--seed", seed, 0)
     if data is None:
         raise LrxError("sweep needs --data DATA to score the ranks on.")
-    opened = open_model(model, DataOptions(**reading))
-    every = find_layers(opened.model)
+    loaded = open_model(model, DataOptions(**reading))
+    every = find_layers(loaded.model)
     chosen = matching(every, layers, "--layers") if layers else [layer for layer in every if layer.linear]
     plans = [_plan(chosen, rank, calib is not None) for rank in ranks]
     swept = [layer for layer in chosen if any(layer.name in plan.pairs for plan in plans)]
-    subject = opened.subject()
+    eval_model = loaded.eval_model()
     target = choose_device(device)
-    context = Context(target, best_batch_size(opened.model, target, batch_size), seed)
-    dataset = opened.data(data, subject)
+    context = Context(target, best_batch_size(loaded.model, target, batch_size), seed)
+    dataset = loaded.data(data, eval_model)
 
-    calibration = None if calib is None else draw_calibration(opened.data(calib), opened.model, context)
-    job = with_tokens_weighed(PairingJob(opened.model, swept, calibration), context)
+    calibration = None if calib is None else draw_calibration(loaded.data(calib), loaded.model, context)
+    job = with_tokens_weighed(PairingJob(loaded.model, swept, calibration), context)
     variants = factor_variants(job, plans, context)
-    tallies, inputs = score_variants(subject, variants, watched(dataset, context.batch_size, "Sweeping"), target)
+    tallies, inputs = score_variants(eval_model, variants, watched(dataset, context.batch_size, "Sweeping"), target)
     if not dataset.labelled:
-        subject.state_assumption()
+        eval_model.state_assumption()
     stored = [group[0] for group in weight_groups(swept)]
     whole = sum(layer.size for layer in stored)
     rows = []
     for rank, plan, tally in zip([None, *ranks], [RankPlan(), *plans], tallies, strict=True):
         weights = sum(costs.weights(layer, plan.pairs.get(layer.name)) for layer in stored)
-        sizes = {"weights": weights, "model_weights": opened.model.weight_count - whole + weights}
+        sizes = {"weights": weights, "model_weights": loaded.model.weight_count - whole + weights}
         scores = asdict(tally.accuracy) | asdict(tally.closeness)
         rows.append(SweepRow(**scores, **sizes, rank=rank, layers=len(plan.pairs), shrinks=weights < whole))
     evens = {layer.name: costs.break_even(layer) for layer in swept}
-    return SweepResult(opened.path, inputs, calib is not None, str(target), evens, rows[0], tuple(rows[1:]))
+    return SweepResult(loaded.path, inputs, calib is not None, str(target), evens, rows[0], tuple(rows[1:]))
 
 
 def _plan(layers: Sequence[Layer], rank: int, calibrated: bool) -> RankPlan:

@@ -11,9 +11,9 @@ from lrx.core.tasks import Task
 from lrx.core.tensors import Array, Feeds
 from lrx.data.batch import Batch
 from lrx.evaluate.drop import DropMeter
+from lrx.evaluate.eval_model import EvalModel, finite
 from lrx.evaluate.scores import Accuracy, Closeness, Tally
 from lrx.evaluate.shapes import example_feeds, one_input_bytes
-from lrx.evaluate.subject import Subject, finite
 from lrx.graph.inference import inferred
 from lrx.graph.model import Model
 from lrx.graph.overlap import handover
@@ -40,51 +40,51 @@ class Comparison:
 class Reference:
     """The model to compare with."""
 
-    subject: Subject
+    eval_model: EvalModel
     batches: Iterable[Batch] | None = None  # the same data as the reference reads it, if that is another way
     class_order: Array | None = None  # for each class of the model, its place among the reference's
 
 
-def compare(subject: Subject, reference: Reference | None, batches: Iterable[Batch], device: Device) -> Comparison:
-    ours = Tally(subject.task)
-    theirs = Tally(subject.task)
+def compare(eval_model: EvalModel, reference: Reference | None, batches: Iterable[Batch], device: Device) -> Comparison:
+    ours = Tally(eval_model.task)
+    theirs = Tally(eval_model.task)
     spread = _Spread()
     meter = None
     inputs = 0
-    for batch, outputs, references in _run_both(subject, reference, batches, device):
+    for batch, outputs, references in _run_both(eval_model, reference, batches, device):
         inputs += len(batch)
         _score(ours, outputs[0], batch)
         if not references:
             continue
         _score(theirs, references[0], batch)
-        _compare(subject, ours, outputs, references)
+        _compare(eval_model, ours, outputs, references)
         spread.add(outputs[0], references[0])
-        if subject.task:
-            meter = meter or DropMeter(subject.task, batch.labels is not None)
+        if eval_model.task:
+            meter = meter or DropMeter(eval_model.task, batch.labels is not None)
             meter.add(outputs[0], references[0], batch.labels)
         if batch.labels is None:
-            subject.state_assumption()
+            eval_model.state_assumption()
     loss = meter.drop if meter else None
     return Comparison(inputs, ours.accuracy, ours.closeness, theirs.accuracy, loss, spread.unexplained)
 
 
 def _run_both(
-    subject: Subject, reference: Reference | None, batches: Iterable[Batch], device: Device
+    eval_model: EvalModel, reference: Reference | None, batches: Iterable[Batch], device: Device
 ) -> Iterator[tuple[Batch, list[Array], list[Array]]]:
     """For each batch, the model's outputs and the reference's."""
     if reference is None:
-        session = Session(subject.model, device, announce=True)
+        session = Session(eval_model.model, device, announce=True)
         yield from ((batch, list(session.run_rows(batch.inputs).values()), []) for batch in batches)
         return
-    other = reference.subject.model
-    models = _sharing(subject.model, other) if reference.batches is None else [subject.model, other]
+    other = reference.eval_model.model
+    models = _sharing(eval_model.model, other) if reference.batches is None else [eval_model.model, other]
     session, other_session = (Session(model, device, announce=True) for model in models)
-    for batch, other_batch in _paired(subject.model, reference, batches):
+    for batch, other_batch in _paired(eval_model.model, reference, batches):
         computed = other_session.run_rows(other_batch.inputs)
         outputs = list(session.run_rows(computed | batch.inputs).values())
         references = [computed[spec.name] for spec in other.outputs]
         if reference.class_order is not None:
-            _require_named_labels(batch, other_batch, reference.class_order, subject.task)
+            _require_named_labels(batch, other_batch, reference.class_order, eval_model.task)
             references[0] = references[0][:, reference.class_order]
             references[1] = _reordered(references[1], reference)
         yield batch, outputs, references
@@ -94,7 +94,7 @@ def _paired(model: Model, reference: Reference, batches: Iterable[Batch]) -> Ite
     if reference.batches is None:
         for batch in batches:
             feeds = {spec.name: batch.inputs[spec.name] for spec in model.inputs}
-            yield batch, replace(batch, inputs=renamed_for(reference.subject.model, feeds))
+            yield batch, replace(batch, inputs=renamed_for(reference.eval_model.model, feeds))
         return
     for batch, other_batch in zip(batches, reference.batches, strict=False):
         if batch.names != other_batch.names:
@@ -110,7 +110,7 @@ def renamed_for(model: Model, feeds: Feeds) -> Feeds:
 
 def _reordered(output: Array, reference: Reference) -> Array:
     assert reference.class_order is not None
-    axis = reference.subject.output.class_axis
+    axis = reference.eval_model.output.class_axis
     fits = output.ndim > axis and output.shape[axis] == len(reference.class_order)
     return output.take(reference.class_order, axis) if fits else output
 
@@ -150,13 +150,13 @@ def _score(tally: Tally, output: Array, batch: Batch) -> None:
         tally.score(output, batch.labels)
 
 
-def _compare(subject: Subject, tally: Tally, outputs: list[Array], references: list[Array]) -> None:
+def _compare(eval_model: EvalModel, tally: Tally, outputs: list[Array], references: list[Array]) -> None:
     for output, reference in zip(outputs, references, strict=False):
         if output.shape != reference.shape:
             shapes = f"{list(output.shape[1:])} and {list(reference.shape[1:])}"
             raise LrxError(f"--against: the two models give outputs of different shapes, {shapes}.")
     tally.compare(outputs[0], references[0])
-    own = 0 if subject.task is None else 1  # the model's own outputs follow the head
+    own = 0 if eval_model.task is None else 1  # the model's own outputs follow the head
     for output, reference in zip(outputs[own:], references[own:], strict=False):
         tally.differ(output, reference)
 

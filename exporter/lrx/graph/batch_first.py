@@ -14,7 +14,7 @@ import onnx_graphsurgeon as gs
 from lrx.core.errors import LrxError
 from lrx.core.tensors import SHAPES_KEY, Array, Feeds
 from lrx.graph.batch_axes import batch_axis, batch_dim, dims_of
-from lrx.graph.draft import Draft
+from lrx.graph.editor import GraphEditor
 from lrx.graph.model import OWN_PREFIX, Model, declared_spec
 
 _KEY = "lrx.batch_first"  # in memory only: the inputs' own declarations
@@ -28,48 +28,48 @@ def with_batch_first(model: Model) -> Model:
     moved = [value for value in model.fed if axes[value.name] != 0]
     if not moved or all(axis is None for axis in axes.values()):
         return model
-    draft = Draft(model)
+    editor = GraphEditor(model)
     for value in moved:
         axis = axes[value.name]
         dims = dims_of(value)
-        fed = _detached(draft, value.name)
+        fed = _detached(editor, value.name)
         fed.dtype = declared_spec(value).dtype
         fed.shape = [batch, *(dim for index, dim in enumerate(dims) if index != axis)]
         if axis is None:
-            own = draft.op("Gather", fed, np.array(0, np.int64), name=_ADAPTER)
+            own = editor.op("Gather", fed, np.array(0, np.int64), name=_ADAPTER)
         else:
-            own = draft.op("Transpose", fed, perm=np.argsort(_batch_ahead(axis, len(dims))).tolist(), name=_ADAPTER)
-        draft.replace(draft.tensor(value.name), own)
+            own = editor.op("Transpose", fed, perm=np.argsort(_batch_ahead(axis, len(dims))).tolist(), name=_ADAPTER)
+        editor.replace(editor.tensor(value.name), own)
     examples = model.metadata.get(SHAPES_KEY)
     record = {
         "inputs": [[axes[value.name], base64.b64encode(value.SerializeToString()).decode()] for value in moved],
         "shapes": examples,
     }
     shapes = {name: sizes for name, sizes in json.loads(examples or "{}").items() if axes.get(name) == 0}
-    return draft.finish().with_metadata({_KEY: json.dumps(record), SHAPES_KEY: json.dumps(shapes)})
+    return editor.finish().with_metadata({_KEY: json.dumps(record), SHAPES_KEY: json.dumps(shapes)})
 
 
 def with_own_inputs(model: Model) -> Model:
     """Undo `with_batch_first`, on its result or on any edited version of that."""
     if _KEY not in model.metadata:
         return model
-    draft = Draft(model)
+    editor = GraphEditor(model)
     moved = _moved(model)
     batch = batch_dim(model.fed)  # which an edit may have freed
     for axis, value in moved:
-        own = _detached(draft, value.name)
+        own = _detached(editor, value.name)
         own.dtype = declared_spec(value).dtype
         own.shape = [batch if index == axis else dim for index, dim in enumerate(dims_of(value))]
     for axis, value in moved:
-        own = next(tensor for tensor in draft.graph.inputs if tensor.name == value.name)
-        fed = draft.tensor(value.name)
+        own = next(tensor for tensor in editor.graph.inputs if tensor.name == value.name)
+        fed = editor.tensor(value.name)
         for adapter in [node for node in fed.outputs if node.name.startswith(_ADAPTER)]:
             for reader in list(adapter.outputs[0].outputs):
                 reader.inputs = [own if each is adapter.outputs[0] else each for each in reader.inputs]
         # This is kept only if an edit made other nodes read the input, as stacking draws does.
-        draft.replace(fed, _batch_first(draft, own, axis))
+        editor.replace(fed, _batch_first(editor, own, axis))
     shapes = json.loads(model.metadata[_KEY])["shapes"]
-    return draft.finish().with_metadata({_KEY: None, SHAPES_KEY: shapes})
+    return editor.finish().with_metadata({_KEY: None, SHAPES_KEY: shapes})
 
 
 def moved_inputs(model: Model) -> list[str]:
@@ -105,12 +105,12 @@ def _moved(model: Model) -> list[tuple[int | None, onnx.ValueInfoProto]]:
     return [(axis, value) for axis, value in values if any(value.name == spec.name for spec in model.inputs)]
 
 
-def _detached(draft: Draft, name: str) -> gs.Variable:
+def _detached(editor: GraphEditor, name: str) -> gs.Variable:
     """A new input in place of the input `name`. The old tensor keeps its readers, under another name."""
-    old = draft.tensor(name)
+    old = editor.tensor(name)
     new = gs.Variable(name)
-    old.name = draft.unique(f"{OWN_PREFIX}{name}")
-    draft.graph.inputs = [new if each is old else each for each in draft.graph.inputs]
+    old.name = editor.unique(f"{OWN_PREFIX}{name}")
+    editor.graph.inputs = [new if each is old else each for each in editor.graph.inputs]
     return new
 
 
@@ -118,11 +118,11 @@ def _batch_ahead(axis: int, rank: int) -> list[int]:
     return [axis, *(other for other in range(rank) if other != axis)]
 
 
-def _batch_first(draft: Draft, own: gs.Variable, axis: int | None) -> gs.Variable:
+def _batch_first(editor: GraphEditor, own: gs.Variable, axis: int | None) -> gs.Variable:
     """The nodes that do to an input what `batch_first_arrays` does to data."""
     if axis is not None:
-        return draft.op("Transpose", own, perm=_batch_ahead(axis, len(own.shape)))
-    axes = {value.name: axis for axis, value in _moved(draft.source)}
-    batched = next(tensor for tensor in draft.graph.inputs if axes.get(tensor.name, 0) is not None)
-    rows = draft.op("Gather", draft.op("Shape", batched), [axes.get(batched.name) or 0])
-    return draft.op("Expand", own, draft.op("Concat", rows, [1] * len(own.shape), axis=0))
+        return editor.op("Transpose", own, perm=_batch_ahead(axis, len(own.shape)))
+    axes = {value.name: axis for axis, value in _moved(editor.source)}
+    batched = next(tensor for tensor in editor.graph.inputs if axes.get(tensor.name, 0) is not None)
+    rows = editor.op("Gather", editor.op("Shape", batched), [axes.get(batched.name) or 0])
+    return editor.op("Expand", own, editor.op("Concat", rows, [1] * len(own.shape), axis=0))

@@ -9,7 +9,7 @@ import onnx_graphsurgeon as gs
 from onnx import helper
 
 from lrx.core.tensors import Array
-from lrx.graph.draft import Draft, upstream
+from lrx.graph.editor import GraphEditor, upstream
 from lrx.graph.model import FLOATS
 
 _VIEWS = ("Identity", "Transpose", "Cast")
@@ -24,11 +24,11 @@ class Weight:
     readers: frozenset[str]  # the first output of each node that finally reads the stored tensor, as in `Layer.output`
 
 
-def weight(draft: Draft, tensor: gs.Tensor) -> Weight | str:
+def weight(editor: GraphEditor, tensor: gs.Tensor) -> Weight | str:
     """The floating-point weight behind `tensor`, or the reason why there is none."""
     tensor, steps = behind_views(tensor)
     shared = any(len(each.outputs) > 1 for each in (tensor, *(step.outputs[0] for step in steps)))
-    values = _stored(draft, tensor)
+    values = _stored(editor, tensor)
     if isinstance(values, str):
         return values
     dtype = values.dtype
@@ -40,7 +40,7 @@ def weight(draft: Draft, tensor: gs.Tensor) -> Weight | str:
                 return "its weights are quantised"
             dtype = helper.tensor_dtype_to_np_dtype(step.attrs["to"])
             values = values.astype(dtype) if dtype.itemsize < values.itemsize else values
-    return Weight(values, dtype, tensor.name, shared, _readers(draft, tensor))
+    return Weight(values, dtype, tensor.name, shared, _readers(editor, tensor))
 
 
 def behind_views(tensor: gs.Tensor) -> tuple[gs.Tensor, list[gs.Node]]:
@@ -52,9 +52,9 @@ def behind_views(tensor: gs.Tensor) -> tuple[gs.Tensor, list[gs.Node]]:
     return tensor, steps
 
 
-def _readers(draft: Draft, stored: gs.Tensor) -> frozenset[str]:
+def _readers(editor: GraphEditor, stored: gs.Tensor) -> frozenset[str]:
     """A weight that is an output of the model counts as its own reader."""
-    outputs = {tensor.name for tensor in draft.graph.outputs}
+    outputs = {tensor.name for tensor in editor.graph.outputs}
     readers: set[str] = set()
     views = [stored]
     while views:
@@ -68,10 +68,10 @@ def _readers(draft: Draft, stored: gs.Tensor) -> frozenset[str]:
     return frozenset(readers)
 
 
-def _stored(draft: Draft, tensor: gs.Tensor) -> Array | str:
+def _stored(editor: GraphEditor, tensor: gs.Tensor) -> Array | str:
     if isinstance(tensor, gs.Constant):
         return tensor.values
-    model, maker = draft.source, tensor.inputs[0] if tensor.inputs else None
+    model, maker = editor.source, tensor.inputs[0] if tensor.inputs else None
     stored = maker.attrs.get("value") if maker and maker.op == "Constant" else model.initializers.get(tensor.name)
     if maker and maker.op.endswith("DequantizeLinear"):
         return "its weights are quantised"
@@ -82,10 +82,10 @@ def _stored(draft: Draft, tensor: gs.Tensor) -> Array | str:
     return model.values(stored) if stored.data_type in FLOATS else "its weights are quantised"
 
 
-def dependents(draft: Draft, sources: Iterable[gs.Tensor]) -> set[str]:
+def dependents(editor: GraphEditor, sources: Iterable[gs.Tensor]) -> set[str]:
     """The names of `sources` and of every tensor computed from them."""
     names = {tensor.name for tensor in sources}
-    for node in upstream(draft.graph.outputs):
+    for node in upstream(editor.graph.outputs):
         if any(tensor.name in names for tensor in node.inputs):
             names.update(tensor.name for tensor in node.outputs if tensor.name)
     return names

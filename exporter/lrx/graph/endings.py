@@ -3,7 +3,7 @@
 import onnx_graphsurgeon as gs
 
 from lrx.graph.constants import Weight, dependents, weight
-from lrx.graph.draft import Draft
+from lrx.graph.editor import GraphEditor
 from lrx.graph.model import Model
 
 _RESHAPING = {"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Cast"}
@@ -26,20 +26,20 @@ def activation_node(tensor: gs.Tensor) -> gs.Node | None:
 
 
 def final_activation(model: Model, output: str) -> str | None:
-    node = activation_node(Draft(model).tensor(output))
+    node = activation_node(GraphEditor(model).tensor(output))
     return node.op if node else None
 
 
 def closing_nonlinearities(model: Model, output: str) -> set[str]:
     """The kinds of nonlinear operator that lie between `output` and the last layers with weights of both signs."""
-    draft = Draft(model)
-    varying = dependents(draft, draft.graph.inputs)
+    editor = GraphEditor(model)
+    varying = dependents(editor, editor.graph.inputs)
     found: set[str] = set()
     seen: set[int] = set()
-    pending = list(draft.tensor(output).inputs)
+    pending = list(editor.tensor(output).inputs)
     while pending:
         node = pending.pop()
-        if id(node) in seen or node.op == "Shape" or _is_trained_layer(draft, node, varying):
+        if id(node) in seen or node.op == "Shape" or _is_trained_layer(editor, node, varying):
             continue
         seen.add(id(node))
         divides_by_constant = node.op == "Div" and node.inputs[1].name not in varying
@@ -52,9 +52,9 @@ def closing_nonlinearities(model: Model, output: str) -> set[str]:
     return found
 
 
-def _is_trained_layer(draft: Draft, node: gs.Node, varying: set[str]) -> bool:
+def _is_trained_layer(editor: GraphEditor, node: gs.Node, varying: set[str]) -> bool:
     """Weights that are all positive may merely average probabilities."""
     if node.op not in _LAYERS or node.inputs[1].name in varying:
         return False
-    stored = weight(draft, node.inputs[1])
+    stored = weight(editor, node.inputs[1])
     return not isinstance(stored, Weight) or bool((stored.values[:64] < 0).any())

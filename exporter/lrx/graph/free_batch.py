@@ -7,7 +7,7 @@ from onnx import numpy_helper
 from lrx.core.tensors import Array
 from lrx.graph.batch_axes import batch_axis
 from lrx.graph.constants import dependents
-from lrx.graph.draft import Draft
+from lrx.graph.editor import GraphEditor
 from lrx.graph.model import Model, without_shapes
 
 
@@ -19,14 +19,14 @@ def with_free_batch(model: Model) -> Model:
     batch = model.fixed_batch
     if batch is None:
         return model
-    draft = Draft(model)
-    varying = dependents(draft, draft.graph.inputs)
-    for node in list(draft.graph.nodes):
+    editor = GraphEditor(model)
+    varying = dependents(editor, editor.graph.inputs)
+    for node in list(editor.graph.nodes):
         if node.op == "Reshape" and node.inputs[0].name in varying:
-            _free_reshape(draft, node, batch)
+            _free_reshape(editor, node, batch)
         elif node.op == "Resize" and node.inputs[0].name in varying:
-            _free_resize(draft, node, batch)
-    edited = draft.finish()
+            _free_resize(editor, node, batch)
+    edited = editor.finish()
     proto = without_shapes(edited.proto)
     for value in (*proto.graph.input, *proto.graph.output):
         axis = batch_axis(value, batch)
@@ -35,31 +35,31 @@ def with_free_batch(model: Model) -> Model:
     return Model(proto, edited.blobs)
 
 
-def _free_reshape(draft: Draft, node: gs.Node, batch: int) -> None:
-    shape = _stored_sizes(draft, node.inputs[1])
+def _free_reshape(editor: GraphEditor, node: gs.Node, batch: int) -> None:
+    shape = _stored_sizes(editor, node.inputs[1])
     if shape is None or shape[0] == 0:
         return
     # Recurrent layers put the steps first. Otherwise the batch leads, perhaps merged with heads or positions.
     axis = 1 if len(shape) > 2 and shape[0] != batch and shape[1] == batch else 0
     if -1 not in shape and shape[axis] % batch == 0:
         shape[axis] = -1
-        node.inputs[1] = draft.constant(f"{node.inputs[1].name}.free", shape)
+        node.inputs[1] = editor.constant(f"{node.inputs[1].name}.free", shape)
     elif shape[0] == batch:  # 0 copies the input's size, in a new node because the old one may have `allowzero`
-        draft.replace(node.outputs[0], draft.op("Reshape", node.inputs[0], [0, *shape[1:].tolist()]))
+        editor.replace(node.outputs[0], editor.op("Reshape", node.inputs[0], [0, *shape[1:].tolist()]))
 
 
-def _free_resize(draft: Draft, node: gs.Node, batch: int) -> None:
-    sizes = _stored_sizes(draft, node.inputs[3]) if len(node.inputs) > 3 and "axes" not in node.attrs else None
+def _free_resize(editor: GraphEditor, node: gs.Node, batch: int) -> None:
+    sizes = _stored_sizes(editor, node.inputs[3]) if len(node.inputs) > 3 and "axes" not in node.attrs else None
     if sizes is not None and sizes[0] == batch:
-        rows = draft.op("Gather", draft.op("Shape", node.inputs[0]), [0])
-        node.inputs[3] = draft.op("Concat", rows, sizes[1:], axis=0)
+        rows = editor.op("Gather", editor.op("Shape", node.inputs[0]), [0])
+        node.inputs[3] = editor.op("Concat", rows, sizes[1:], axis=0)
 
 
-def _stored_sizes(draft: Draft, tensor: gs.Tensor) -> Array | None:
+def _stored_sizes(editor: GraphEditor, tensor: gs.Tensor) -> Array | None:
     maker = tensor.inputs[0] if tensor.inputs else None
     if maker is None:
-        stored = draft.source.initializers.get(tensor.name)
-        sizes: Array | list[int] = [] if stored is None else draft.source.values(stored)
+        stored = editor.source.initializers.get(tensor.name)
+        sizes: Array | list[int] = [] if stored is None else editor.source.values(stored)
     elif maker.op == "Constant" and "value" in maker.attrs:
         sizes = numpy_helper.to_array(maker.attrs["value"])
     else:

@@ -16,7 +16,7 @@ import onnx_graphsurgeon as gs
 from lrx.core.errors import LrxError
 from lrx.core.tensors import Array
 from lrx.graph.constants import Weight, dependents, weight
-from lrx.graph.draft import Draft
+from lrx.graph.editor import GraphEditor
 from lrx.graph.model import Model, nested_nodes
 
 _LINEAR = ("Gemm", "MatMul")
@@ -36,7 +36,7 @@ class Layer:
     output: str
     attrs: Mapping[str, Any] = field(default_factory=dict)
     weight: Weight | None = None
-    obstacle: str | None = None  # why it cannot be factorised
+    skip_reason: str | None = None  # why it cannot be factorised
     bias: Array | None = None  # [outputs], all that the node adds; None if that is computed or differs by row
 
     @property
@@ -73,7 +73,7 @@ class Norm:
     output: str
     epsilon: float = 1e-5
     weights: tuple[Weight, ...] = ()  # gamma, beta, mean, var
-    obstacle: str | None = None  # why its statistics cannot be replaced
+    skip_reason: str | None = None  # why its statistics cannot be replaced
 
     @property
     def parameters(self) -> list[Array]:
@@ -108,40 +108,40 @@ def inlined(model: Model) -> Model:
 
 def find_layers(model: Model) -> list[Layer]:
     """Every layer with weights, in running order. A product of two activations, as in attention, is not one."""
-    draft = Draft(model)
-    varying, names = dependents(draft, draft.graph.inputs), _Names()
+    editor = GraphEditor(model)
+    varying, names = dependents(editor, editor.graph.inputs), _Names()
     layers = []
-    for node in draft.graph.nodes:
+    for node in editor.graph.nodes:
         if node.op in _WEIGHTED and not (node.op in _LINEAR and all(t.name in varying for t in node.inputs[:2])):
-            layers.append(_layer(draft, node, varying, names))
-        for inner in nested_nodes(draft.origin(node)):
+            layers.append(_layer(editor, node, varying, names))
+        for inner in nested_nodes(editor.origin(node)):
             if inner.op_type in _WEIGHTED:
-                layers.append(Layer(names.of(inner, inner.input[1]), inner.op_type, "", "", obstacle=_NESTED))
+                layers.append(Layer(names.of(inner, inner.input[1]), inner.op_type, "", "", skip_reason=_NESTED))
     return layers
 
 
 def find_norms(model: Model) -> list[Norm]:
     """Every BatchNormalization, in running order."""
-    draft, names, norms = Draft(model), _Names(), []
-    names.avoid(name.rpartition(".")[0] for name in draft.tensors if name.endswith((".mean", ".var")))  # see Norm.keys
-    for node in draft.graph.nodes:
+    editor, names, norms = GraphEditor(model), _Names(), []
+    names.avoid(name.rpartition(".")[0] for name in editor.tensors if name.endswith((".mean", ".var")))  # see Norm.keys
+    for node in editor.graph.nodes:
         if node.op == _NORM:
-            norms.append(norm_at(draft, node, names.of(draft.origin(node), node.inputs[1].name)))
-        for inner in nested_nodes(draft.origin(node)):
+            norms.append(norm_at(editor, node, names.of(editor.origin(node), node.inputs[1].name)))
+        for inner in nested_nodes(editor.origin(node)):
             if inner.op_type == _NORM:
-                norms.append(Norm(names.of(inner, inner.input[1]), "", "", obstacle=_NESTED))
+                norms.append(Norm(names.of(inner, inner.input[1]), "", "", skip_reason=_NESTED))
     return norms
 
 
-def norm_at(draft: Draft, node: gs.Node, name: str) -> Norm:
-    found = [weight(draft, tensor) for tensor in node.inputs[1:5]]
-    obstacle = next((reason for reason in found if isinstance(reason, str)), None)
+def norm_at(editor: GraphEditor, node: gs.Node, name: str) -> Norm:
+    found = [weight(editor, tensor) for tensor in node.inputs[1:5]]
+    skip_reason = next((reason for reason in found if isinstance(reason, str)), None)
     if node.attrs.get("training_mode") or sum(bool(tensor.name) for tensor in node.outputs) > 1:
-        obstacle = "it was exported in training mode"
+        skip_reason = "it was exported in training mode"
     if not node.attrs.get("spatial", 1):
-        obstacle = "it keeps statistics for each position"
-    weights = () if obstacle else tuple(each for each in found if isinstance(each, Weight))
-    return Norm(name, node.inputs[0].name, node.outputs[0].name, node.attrs.get("epsilon", 1e-5), weights, obstacle)
+        skip_reason = "it keeps statistics for each position"
+    weights = () if skip_reason else tuple(each for each in found if isinstance(each, Weight))
+    return Norm(name, node.inputs[0].name, node.outputs[0].name, node.attrs.get("epsilon", 1e-5), weights, skip_reason)
 
 
 def matching(layers: Sequence[Named], globs: Sequence[str], flag: str) -> list[Named]:
@@ -156,8 +156,8 @@ def matching(layers: Sequence[Named], globs: Sequence[str], flag: str) -> list[N
     return [layer for layer in layers if any(matches(layer, glob) for glob in globs)]
 
 
-def _layer(draft: Draft, node: gs.Node, varying: set[str], names: "_Names") -> Layer:
-    found: Weight | str = weight(draft, node.inputs[1])
+def _layer(editor: GraphEditor, node: gs.Node, varying: set[str], names: "_Names") -> Layer:
+    found: Weight | str = weight(editor, node.inputs[1])
     if node.op in _QUANTISED:
         found = "its weights are quantised"
     elif node.op in _LINEAR and node.inputs[1].name in varying:
@@ -166,10 +166,10 @@ def _layer(draft: Draft, node: gs.Node, varying: set[str], names: "_Names") -> L
         found = "its weights are not a matrix"
     elif isinstance(found, Weight) and not found.values.size:
         found = "its weights are empty"
-    name = names.of(draft.origin(node), found.source if isinstance(found, Weight) else node.inputs[1].name)
+    name = names.of(editor.origin(node), found.source if isinstance(found, Weight) else node.inputs[1].name)
     place = (name, node.op, node.inputs[0].name, node.outputs[0].name, dict(node.attrs))
     if isinstance(found, str):
-        return Layer(*place, obstacle=found)
+        return Layer(*place, skip_reason=found)
     if node.op == "ConvTranspose":
         return Layer(*place, found, "it is a transposed convolution")
     if node.attrs.get("group", 1) > 1:
@@ -177,13 +177,13 @@ def _layer(draft: Draft, node: gs.Node, varying: set[str], names: "_Names") -> L
     if node.inputs[0].name not in varying:
         return Layer(*place, found, "its input is a constant")
     layer = Layer(*place, found)
-    return replace(layer, bias=_bias(draft, node, layer.shape[0]))
+    return replace(layer, bias=_bias(editor, node, layer.shape[0]))
 
 
-def _bias(draft: Draft, node: gs.Node, outputs: int) -> Array | None:
+def _bias(editor: GraphEditor, node: gs.Node, outputs: int) -> Array | None:
     if len(node.inputs) < 3 or not node.inputs[2].name:
         return np.zeros(outputs)
-    found = weight(draft, node.inputs[2])
+    found = weight(editor, node.inputs[2])
     if isinstance(found, str) or math.prod(found.values.shape[:-1]) != 1:
         return None
     return np.broadcast_to(found.values.astype(np.float64).ravel() * node.attrs.get("beta", 1.0), outputs)

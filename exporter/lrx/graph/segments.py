@@ -8,7 +8,7 @@ import onnx_graphsurgeon as gs
 
 from lrx.core.tensors import Array
 from lrx.graph.constants import dependents
-from lrx.graph.draft import Draft
+from lrx.graph.editor import GraphEditor
 from lrx.graph.model import Model
 from lrx.graph.parts import extract
 
@@ -16,7 +16,7 @@ from lrx.graph.parts import extract
 class Segments:
     def __init__(self, model: Model) -> None:
         self._model = model
-        self._draft = Draft(model)
+        self._draft = GraphEditor(model)
         self._varying = dependents(self._draft, self._draft.graph.inputs)
         self._places = {id(node): place for place, node in enumerate(self._draft.graph.nodes)}
         self._declared = {value.name: value for value in model.proto.graph.input}

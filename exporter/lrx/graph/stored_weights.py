@@ -11,7 +11,7 @@ from onnx import TensorProto, helper
 
 from lrx.core.tensors import Array, Feeds
 from lrx.graph.constants import behind_views, dependents
-from lrx.graph.draft import Draft, upstream
+from lrx.graph.editor import GraphEditor, upstream
 from lrx.graph.model import FLOATS, LARGE, Model, copied, stored_tensors, subgraphs
 from lrx.graph.parts import extract
 
@@ -28,8 +28,8 @@ def without_weight_inputs(model: Model) -> Model:
     listed = {value.name for value in model.proto.graph.input} & model.initializers.keys()
     if not listed or model.proto.ir_version < 4:  # those versions must list them, and mean nothing by it
         return model
-    draft = Draft(model)
-    weights = _weight_operands(draft)
+    editor = GraphEditor(model)
+    weights = _weight_operands(editor)
     names = {tensor.name for tensor in (*weights, *(tensor for node in upstream(weights) for tensor in node.inputs))}
     if not names & listed:
         return model
@@ -45,25 +45,25 @@ def with_weights_folded(model: Model, evaluate: Callable[[Model], Feeds]) -> Mod
     `evaluate` runs a model that has no inputs. Quantised weights stay as they are, and so do those that would take
     more room once stored.
     """
-    draft = Draft(model)
+    editor = GraphEditor(model)
     outputs = {spec.name for spec in model.outputs}
-    computed = [behind_views(tensor)[0] for tensor in _weight_operands(draft)]
+    computed = [behind_views(tensor)[0] for tensor in _weight_operands(editor)]
     recipes = {
         tensor.name: upstream([tensor])
         for tensor in computed
         if tensor.inputs and tensor.inputs[0].op != "Constant" and tensor.name not in outputs
     }
-    recipes = {name: nodes for name, nodes in recipes.items() if _foldable(draft, nodes)}
+    recipes = {name: nodes for name, nodes in recipes.items() if _foldable(editor, nodes)}
     values = evaluate(extract(model, list(recipes))) if recipes else {}
     recipes = {
-        name: nodes for name, nodes in recipes.items() if name in values and _no_larger(draft, nodes, values[name])
+        name: nodes for name, nodes in recipes.items() if name in values and _no_larger(editor, nodes, values[name])
     }
-    while blocked := _with_sources_in_use(draft, recipes):
+    while blocked := _with_sources_in_use(editor, recipes):
         recipes = {name: nodes for name, nodes in recipes.items() if name not in blocked}
-    narrowed = {name: _narrowed(draft, nodes, values[name]) for name, nodes in recipes.items()}
+    narrowed = {name: _narrowed(editor, nodes, values[name]) for name, nodes in recipes.items()}
     for name, stored in narrowed.items():
-        _store(draft, draft.tensor(name), stored, values[name].dtype)
-    return draft.finish() if narrowed else model
+        _store(editor, editor.tensor(name), stored, values[name].dtype)
+    return editor.finish() if narrowed else model
 
 
 def weight_with_nan(model: Model) -> str | None:
@@ -82,16 +82,16 @@ def weight_with_nan(model: Model) -> str | None:
     return None
 
 
-def _weight_operands(draft: Draft) -> list[gs.Tensor]:
+def _weight_operands(editor: GraphEditor) -> list[gs.Tensor]:
     """The weights, biases and statistics that layers and BatchNorms apply to something computed from the input."""
-    varying = dependents(draft, draft.graph.inputs)
-    layers = (node for node in draft.graph.nodes if node.op in _WEIGHTED and node.inputs[0].name in varying)
+    varying = dependents(editor, editor.graph.inputs)
+    layers = (node for node in editor.graph.nodes if node.op in _WEIGHTED and node.inputs[0].name in varying)
     return [tensor for node in layers for tensor in node.inputs[1:] if tensor.name and tensor.name not in varying]
 
 
-def _sources(draft: Draft, nodes: Iterable[gs.Node]) -> dict[str, onnx.TensorProto]:
+def _sources(editor: GraphEditor, nodes: Iterable[gs.Node]) -> dict[str, onnx.TensorProto]:
     """The stored tensors that `nodes` compute from."""
-    stored = draft.source.initializers
+    stored = editor.source.initializers
     sources: dict[str, onnx.TensorProto] = {}
     for node in nodes:
         sources |= {tensor.name: stored[tensor.name] for tensor in node.inputs if tensor.name in stored}
@@ -100,25 +100,25 @@ def _sources(draft: Draft, nodes: Iterable[gs.Node]) -> dict[str, onnx.TensorPro
     return sources
 
 
-def _foldable(draft: Draft, nodes: list[gs.Node]) -> bool:
+def _foldable(editor: GraphEditor, nodes: list[gs.Node]) -> bool:
     if any(word in node.op for node in nodes for word in _NOT_FOLDED):
         return False
-    if any(True for node in nodes for _ in subgraphs(draft.origin(node))):
+    if any(True for node in nodes for _ in subgraphs(editor.origin(node))):
         return False
-    return all(tensor.data_type in _UNQUANTISED for tensor in _sources(draft, nodes).values())
+    return all(tensor.data_type in _UNQUANTISED for tensor in _sources(editor, nodes).values())
 
 
-def _no_larger(draft: Draft, nodes: list[gs.Node], values: Array) -> bool:
+def _no_larger(editor: GraphEditor, nodes: list[gs.Node], values: Array) -> bool:
     """Not so for a product of thin factors, or a palette. A weight that is merely filled up is always folded."""
-    stored = sum(math.prod(each.dims) for each in _sources(draft, nodes).values() if each.data_type in FLOATS)
+    stored = sum(math.prod(each.dims) for each in _sources(editor, nodes).values() if each.data_type in FLOATS)
     filled = any(node.op in _FILLERS for node in nodes)
     return values.dtype.kind == "f" and (filled or values.nbytes < LARGE or values.size <= stored)
 
 
-def _with_sources_in_use(draft: Draft, recipes: dict[str, list[gs.Node]]) -> set[str]:
+def _with_sources_in_use(editor: GraphEditor, recipes: dict[str, list[gs.Node]]) -> set[str]:
     """The weights whose large sources something else reads too, so that the file would hold them twice."""
     needed = set()
-    waiting = list(draft.graph.outputs) if recipes else []
+    waiting = list(editor.graph.outputs) if recipes else []
     while waiting:
         tensor = waiting.pop()
         if tensor.name not in needed and tensor.name not in recipes:
@@ -128,14 +128,14 @@ def _with_sources_in_use(draft: Draft, recipes: dict[str, list[gs.Node]]) -> set
         name
         for name, nodes in recipes.items()
         if any(
-            source in needed and 4 * math.prod(each.dims) >= LARGE for source, each in _sources(draft, nodes).items()
+            source in needed and 4 * math.prod(each.dims) >= LARGE for source, each in _sources(editor, nodes).items()
         )
     }
 
 
-def _narrowed(draft: Draft, nodes: list[gs.Node], values: Array) -> Array:
+def _narrowed(editor: GraphEditor, nodes: list[gs.Node], values: Array) -> Array:
     """`values` in the type of their largest source, such as float16, if that loses nothing."""
-    sources = [each for each in _sources(draft, nodes).values() if each.data_type in FLOATS]
+    sources = [each for each in _sources(editor, nodes).values() if each.data_type in FLOATS]
     if not sources:
         return values
     dtype = helper.tensor_dtype_to_np_dtype(max(sources, key=lambda each: math.prod(each.dims)).data_type)
@@ -146,12 +146,12 @@ def _narrowed(draft: Draft, nodes: list[gs.Node], values: Array) -> Array:
     return narrow if np.array_equal(narrow.astype(values.dtype), values) else values
 
 
-def _store(draft: Draft, tensor: gs.Tensor, values: Array, dtype: np.dtype[Any]) -> None:
+def _store(editor: GraphEditor, tensor: gs.Tensor, values: Array, dtype: np.dtype[Any]) -> None:
     """Let the readers of `tensor` read stored `values`, under the same name and type."""
     maker = tensor.inputs[0]  # which may still be needed for its other outputs
-    maker.outputs = [draft.variable("unused") if each is tensor else each for each in maker.outputs]
+    maker.outputs = [editor.variable("unused") if each is tensor else each for each in maker.outputs]
     if values.dtype != dtype:
-        draft.replace(tensor, draft.cast(draft.constant(tensor.name, values), dtype))
+        editor.replace(tensor, editor.cast(editor.constant(tensor.name, values), dtype))
         return
     stored = gs.Constant(tensor.name, values)
     for reader in list(tensor.outputs):

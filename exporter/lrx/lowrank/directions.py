@@ -9,8 +9,8 @@ import numpy as np
 from lrx.calibration.activations import ActivationCache
 from lrx.calibration.row_sample import RowSample, sample_rows
 from lrx.core.tensors import Array
+from lrx.graph.epilogue import epilogues
 from lrx.graph.layers import Layer
-from lrx.graph.tails import epilogues
 from lrx.lowrank.costs import Pair, forms, taps
 from lrx.lowrank.job import PairingJob
 from lrx.lowrank.solve import SolverOptions, middle_tap, weighted_spectrum

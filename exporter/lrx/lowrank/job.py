@@ -24,5 +24,5 @@ def with_tokens_weighed(job: PairingJob, context: Context) -> PairingJob:
     """The job with its `first_token_shares` measured, if it has calibration data."""
     if job.calibration is None:
         return job
-    layers = [layer for layer in job.layers if not layer.obstacle]
+    layers = [layer for layer in job.layers if not layer.skip_reason]
     return replace(job, first_token_shares=first_token_shares(job.model, layers, job.calibration.batches[0], context))

@@ -39,7 +39,9 @@ class CovarianceMetric:
         with blas_threads_for(len(self.root)):
             whitened = solve_triangular(self.root, moment.T, lower=True, check_finite=False).T
         second = None
-        if rank and start is not None:  # near the last answer, one step of subspace iteration is enough
+        if (
+            rank and start is not None and start.second is not None
+        ):  # near the last answer, one step of subspace iteration is enough
             second = np.linalg.qr(product(whitened, product(whitened.T, start.second)))[0]
         elif rank:
             second = decompose(whitened, rank).vectors

@@ -33,8 +33,8 @@ def skip_reasons(layers: Sequence[Layer], *, force: bool, calibrated: bool) -> d
     """By name, why each layer cannot be paired at any rank. The layers that can be are left out."""
     reasons = {}
     for layer in layers:
-        if layer.obstacle:
-            reasons[layer.name] = layer.obstacle
+        if layer.skip_reason:
+            reasons[layer.name] = layer.skip_reason
         elif calibrated and layer.bias is None:
             reasons[layer.name] = "its bias is computed, or differs from row to row, so it cannot be refitted"
     for group in weight_groups([layer for layer in layers if layer.name not in reasons]):

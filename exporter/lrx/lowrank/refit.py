@@ -13,10 +13,10 @@ from lrx.calibration.activations import ActivationCache
 from lrx.calibration.row_sample import RowSample, sample_rows
 from lrx.core.tensors import Array, Feeds
 from lrx.graph.constants import dependents
-from lrx.graph.draft import Draft
+from lrx.graph.editor import GraphEditor
+from lrx.graph.epilogue import Epilogue, epilogues
 from lrx.graph.layers import Layer
 from lrx.graph.model import Model
-from lrx.graph.tails import Tail, epilogues
 from lrx.lowrank.costs import Pair, taps
 from lrx.lowrank.job import PairingJob
 from lrx.lowrank.solve import Regression, SolverOptions, solve
@@ -36,8 +36,8 @@ def refit(
     Returns the new factors, and each fitted layer's relative error on the calibration rows.
     """
     assert job.calibration is not None
-    draft = Draft(job.model)
-    disturbed = dependents(draft, [draft.tensor(layer.output) for layer in job.layers if layer.name in pairs])
+    editor = GraphEditor(job.model)
+    disturbed = dependents(editor, [editor.tensor(layer.output) for layer in job.layers if layer.name in pairs])
     fitted = [layer for layer in layers if layer.output in disturbed]
     done = {factors.layer.output: factors for factors in settled}
     errors: dict[str, float] = {}
@@ -73,7 +73,7 @@ def refit(
 
 
 def _examples(
-    layer: Layer, epilogue: Tail, exact: Iterator[Feeds], approximate: Iterator[Feeds]
+    layer: Layer, epilogue: Epilogue, exact: Iterator[Feeds], approximate: Iterator[Feeds]
 ) -> Iterator[tuple[Array, Feeds]]:
     """For each batch, the layer's input in the compressed model, and what its output is measured against."""
     for dense, compressed in zip(exact, approximate, strict=True):
@@ -89,7 +89,7 @@ def _examples(
 
 def _fit(
     layer: Layer,
-    epilogue: Tail,
+    epilogue: Epilogue,
     rows: RowSample,
     validation: RowSample | None,
     pair: Pair | None,
@@ -127,7 +127,7 @@ def _fit(
     return Factors(layer, kernels, form, found.bias / scale - mean, drift), error
 
 
-def _wanted(rows: RowSample, epilogue: Tail) -> Array:
+def _wanted(rows: RowSample, epilogue: Epilogue) -> Array:
     """The dense output in the epilogue's scale, with the shortcut's error added. It overwrites `rows.outputs`."""
     scale = epilogue.channel_weights
     wanted = rows.outputs["output"]

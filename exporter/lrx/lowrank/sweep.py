@@ -4,8 +4,8 @@ from collections.abc import Iterable, Sequence
 
 from lrx.calibration.activations import ActivationCache
 from lrx.data.batch import Batch
+from lrx.evaluate.eval_model import EvalModel, finite
 from lrx.evaluate.scores import Tally
-from lrx.evaluate.subject import Subject, finite
 from lrx.lowrank.directions import find_directions
 from lrx.lowrank.job import PairingJob
 from lrx.lowrank.plan import RankPlan
@@ -36,11 +36,11 @@ def factor_variants(job: PairingJob, plans: Sequence[RankPlan], context: Context
 
 
 def score_variants(
-    subject: Subject, variants: Sequence[Sequence[Factors]], batches: Iterable[Batch], device: Device
+    eval_model: EvalModel, variants: Sequence[Sequence[Factors]], batches: Iterable[Batch], device: Device
 ) -> tuple[list[Tally], int]:
     """The tally of the dense model, then of each variant beside it, and the number of inputs."""
-    session = Session(side_by_side(subject.model, variants), device, announce=True)
-    tallies = [Tally(subject.task) for _ in range(len(variants) + 1)]
+    session = Session(side_by_side(eval_model.model, variants), device, announce=True)
+    tallies = [Tally(eval_model.task) for _ in range(len(variants) + 1)]
     inputs = 0
     for batch in batches:
         outputs = list(session.run_rows(batch.inputs).values())

@@ -53,7 +53,7 @@ def collect(
 ) -> Collected:
     task, passes = summary.task, sampler.schedule.passes
     summarise = Summariser(summary)
-    average = Summariser(replace(plain_summary(sampler.subject), temperature=summary.temperature))
+    average = Summariser(replace(plain_summary(sampler.eval_model), temperature=summary.temperature))
     # The passes of `fast` make sense only all together.
     tallies = {n: Tally(task) for n in ([passes] if sampler.schedule.method is Method.FAST else pass_counts(passes))}
     arrays: Feeds = {}

@@ -9,7 +9,7 @@ from lrx.core.tasks import Choice
 from lrx.core.tensors import Array
 from lrx.mcbn.bank import Bank
 from lrx.mcbn.calibration import Settings
-from lrx.mcbn.design import balanced_draws
+from lrx.mcbn.fast_draws import balanced_draws
 from lrx.mcbn.statistics import Statistics
 
 DEFAULT_PASSES = 32

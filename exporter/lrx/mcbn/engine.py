@@ -15,7 +15,7 @@ import numpy as np
 
 from lrx.core.progress import Advance
 from lrx.core.tensors import Array, Feeds
-from lrx.graph.draft import Draft
+from lrx.graph.editor import GraphEditor
 from lrx.graph.model import Model
 from lrx.graph.parts import extract
 from lrx.mcbn.bank import Bank
@@ -75,10 +75,10 @@ class Engine:
     def _find_crossing(self) -> list[str]:
         if self._layout is None:
             return [spec.name for spec in self._model.inputs]
-        draft = Draft(self._model)
+        editor = GraphEditor(self._model)
         # A convolution stays with its norm, so that the two can be folded.
-        foldable = [n.input for n in self._bank.norms if any(m.op == "Conv" for m in draft.tensor(n.input).inputs)]
-        crossing, _ = boundary(draft, [*foldable, *(norm.output for norm in self._bank.norms)], self._layout)
+        foldable = [n.input for n in self._bank.norms if any(m.op == "Conv" for m in editor.tensor(n.input).inputs)]
+        crossing, _ = boundary(editor, [*foldable, *(norm.output for norm in self._bank.norms)], self._layout)
         return [tensor.name for tensor in crossing]
 
     def _run_folded(self, state: Feeds, draws: Array, advance: Advance) -> Array:
@@ -118,11 +118,11 @@ class Engine:
     def _stack(self, width: int) -> tuple[Session, str, int]:
         """A session that runs `width` draws at a time, and the name of its input that chooses them."""
         assert self._layout is not None
-        draft = Draft(self._tail)
-        numbers = draft.variable("draws", np.int64, [None, width])
-        draft.graph.outputs = [stack_draws(draft, self._bank.norms, self._feeds, numbers, width, self._layout)]
-        draft.graph.inputs.append(numbers)
-        return Session(draft.finish(prune=True, keep_shapes=False), self._device, announce=True), numbers.name, width
+        editor = GraphEditor(self._tail)
+        numbers = editor.variable("draws", np.int64, [None, width])
+        editor.graph.outputs = [stack_draws(editor, self._bank.norms, self._feeds, numbers, width, self._layout)]
+        editor.graph.inputs.append(numbers)
+        return Session(editor.finish(prune=True, keep_shapes=False), self._device, announce=True), numbers.name, width
 
 
 def _used(draws: Array) -> Array:

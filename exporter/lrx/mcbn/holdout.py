@@ -11,8 +11,8 @@ from lrx.core.errors import LrxError
 from lrx.core.tasks import Task
 from lrx.core.tensors import Array
 from lrx.data.dataset import Dataset
+from lrx.evaluate.eval_model import EvalModel
 from lrx.evaluate.fitting import best_temperature, fit_noise, temperature_losses
-from lrx.evaluate.subject import Subject
 from lrx.mcbn.bank import Bank
 from lrx.mcbn.calibration import Calibration, Holdout, uncertainties
 from lrx.mcbn.draws import DEFAULT_PASSES, Method, Schedule, schedule
@@ -34,12 +34,14 @@ _ENOUGH_LABELS = 500  # for a temperature within a few percent
 Select = Callable[[Chunk], Array]  # the outputs [N, passes, ...] of one schedule, out of those of several
 
 
-def usual_schedules(statistics: Statistics, subject: Subject, data: Dataset, macs: float, seed: int) -> list[Schedule]:
+def usual_schedules(
+    statistics: Statistics, eval_model: EvalModel, data: Dataset, macs: float, seed: int
+) -> list[Schedule]:
     """What `record` calibrates, the default first. `macs` is about what one pass costs for one input."""
     draws = len(statistics.bank)
     counts = pass_counts(min(DEFAULT_PASSES, draws))[::-1]
     wanted = {Method.SHARED: counts, Method.FAST: [min(_FAST_PASSES, draws)]}
-    if (data.size or _USUAL_SIZE) * (macs + _OUTPUT_COST * math.prod(subject.shape)) <= _CHEAP:
+    if (data.size or _USUAL_SIZE) * (macs + _OUTPUT_COST * math.prod(eval_model.shape)) <= _CHEAP:
         wanted[Method.FAST] = sorted({*wanted[Method.FAST], *counts[:3]} - {1})
         wanted[Method.SBN] = pass_counts(DEFAULT_PASSES)
         wanted[Method.INDEPENDENT] = counts
@@ -53,7 +55,7 @@ def usual_schedules(statistics: Statistics, subject: Subject, data: Dataset, mac
 
 
 def fit_holdout(
-    subject: Subject,
+    eval_model: EvalModel,
     bank: Bank,
     plans: Sequence[Schedule],
     data: Dataset,
@@ -65,13 +67,13 @@ def fit_holdout(
 
     If `data` has no labels, the temperature or noise stays that of `earlier`.
     """
-    task = plain_summary(subject).task
+    task = plain_summary(eval_model).task
     union, selectors, complete = _merged(bank, plans)
-    sampler = Sampler(subject, union, device, batch_size)
+    sampler = Sampler(eval_model, union, device, batch_size)
     chunks = sampler.chunks(data, "Sampling the held-out data", plain=data.labelled)
     fitted_on: Iterable[Chunk] = ()
     held = None
-    if data.size is None or data.size * union.passes * math.prod(subject.shape) <= _MOST_HELD:
+    if data.size is None or data.size * union.passes * math.prod(eval_model.shape) <= _MOST_HELD:
         fitted_on = held = list(chunks)
     elif data.labelled:
         enough = _FEWEST_LABELS if task is Task.SEGMENTATION else _ENOUGH_LABELS
@@ -79,8 +81,8 @@ def fit_holdout(
         fitted_on = sampler.chunks(data, "Fitting to the held-out labels", plain=True, at_random=part)
 
     pairs = zip(plans, selectors, strict=True)
-    fits = [_Fit(unfitted_summary(subject, plan), select, earlier) for plan, select in pairs]
-    unsampled = _Fit(plain_summary(subject), _unsampled)
+    fits = [_Fit(unfitted_summary(eval_model, plan), select, earlier) for plan, select in pairs]
+    unsampled = _Fit(plain_summary(eval_model), _unsampled)
     calibrations = _calibrate(fits, fitted_on, held or chunks, data.title, also=[unsampled])
     result = Holdout(task, {plan.settings: each for plan, each in zip(plans, calibrations, strict=True)})
     if data.labelled and task is Task.REGRESSION:
@@ -90,12 +92,12 @@ def fit_holdout(
     return _with_outputs(result, held, len(bank)) if held and complete else result
 
 
-def calibrate_stored(subject: Subject, plan: Schedule, held: Holdout) -> Calibration:
+def calibrate_stored(eval_model: EvalModel, plan: Schedule, held: Holdout) -> Calibration:
     """Calibrate a choice among the recorded draws from the outputs that the statistics file holds."""
     assert held.outputs is not None
     chunks = [Chunk(0, held.outputs, None, held.labels, (), None)]
     columns = np.arange(len(plan.bank)) if plan.recorded is None else plan.recorded
-    fit = _Fit(unfitted_summary(subject, plan), _selector(plan, columns))
+    fit = _Fit(unfitted_summary(eval_model, plan), _selector(plan, columns))
     return _calibrate([fit], chunks, chunks, "--holdout")[0]
 
 

@@ -6,7 +6,7 @@ from lrx.core.errors import LrxError, OutOfMemoryError
 from lrx.evaluate.shapes import example_feeds, measure_dtypes, measure_shapes
 from lrx.graph.batch_first import shared_inputs
 from lrx.graph.constants import dependents
-from lrx.graph.draft import Draft
+from lrx.graph.editor import GraphEditor
 from lrx.graph.free_batch import with_free_batch
 from lrx.graph.layers import Norm
 from lrx.graph.model import Model
@@ -42,9 +42,9 @@ def freed(model: Model) -> Model | None:
 
 def layout_of(model: Model, norms: Sequence[Norm]) -> Layout:
     """For a model whose batch size is free."""
-    draft = Draft(model)
-    ahead = dependents(draft, draft.graph.inputs) - dependents(draft, [draft.tensor(norm.output) for norm in norms])
-    tensors = [name for name in ahead if not any(node.op in _SEQUENCES for node in draft.tensor(name).inputs)]
+    editor = GraphEditor(model)
+    ahead = dependents(editor, editor.graph.inputs) - dependents(editor, [editor.tensor(norm.output) for norm in norms])
+    tensors = [name for name in ahead if not any(node.op in _SEQUENCES for node in editor.tensor(name).inputs)]
     names = [*sorted(tensors), *(norm.input for norm in norms), model.outputs[0].name]
     small, large = measure_shapes(model, names, *(example_feeds(model, rows) for rows in _ROWS))
     rowwise = {name for name in names if (small[name][:1], large[name][:1]) == ((2,), (3,))}

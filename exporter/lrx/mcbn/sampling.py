@@ -11,8 +11,8 @@ from lrx.core.tasks import Task
 from lrx.core.tensors import Array, Feeds
 from lrx.data.batch import Batch, joined
 from lrx.data.dataset import Dataset
-from lrx.evaluate.subject import Subject, finite
-from lrx.graph.draft import Draft
+from lrx.evaluate.eval_model import EvalModel, finite
+from lrx.graph.editor import GraphEditor
 from lrx.mcbn.bank import Bank
 from lrx.mcbn.draws import Method, Schedule
 from lrx.mcbn.engine import Engine
@@ -38,11 +38,11 @@ class Chunk:
 
 
 class Sampler:
-    def __init__(self, subject: Subject, schedule: Schedule, device: Device, batch_size: int) -> None:
-        self.subject, self.schedule, self._batch_size = subject, schedule, batch_size
+    def __init__(self, eval_model: EvalModel, schedule: Schedule, device: Device, batch_size: int) -> None:
+        self.eval_model, self.schedule, self._batch_size = eval_model, schedule, batch_size
         # The running statistics ride along as one more draw, which gives the unsampled model.
         bank = schedule.bank.followed_by(Bank.running(schedule.bank.norms))
-        self._engine = Engine(subject.model, bank, device, batch_size)
+        self._engine = Engine(eval_model.model, bank, device, batch_size)
 
     def chunks(
         self, data: Dataset, title: str, *, plain: bool, pictures: bool = False, at_random: int | None = None
@@ -64,8 +64,8 @@ class Sampler:
         """In a chunk: enough for each draw's session, unless their outputs would take too much memory."""
         passes = self.schedule.passes
         spread = len(self.schedule.bank) / passes if self.schedule.method is Method.INDEPENDENT else 1
-        room = min(max(_OUTPUT_BYTES, 4 * self.subject.model.nbytes), _CHUNK_BYTES)
-        return max(min(int(_CHUNK_ROWS * spread), room // (4 * (passes + 1) * math.prod(self.subject.shape))), 1)
+        room = min(max(_OUTPUT_BYTES, 4 * self.eval_model.model.nbytes), _CHUNK_BYTES)
+        return max(min(int(_CHUNK_ROWS * spread), room // (4 * (passes + 1) * math.prod(self.eval_model.shape))), 1)
 
     def _sampled(self, batch: Batch, first: int, plain: bool, advance: Advance) -> Chunk:
         state = dict(batch.inputs)
@@ -79,7 +79,7 @@ class Sampler:
 
     def _gathered(self, batches: Iterable[Batch], data: Dataset, pictures: bool) -> Iterator[Batch]:
         """Chunks of what the engine needs. Thumbnails travel among the inputs, under a name that no tensor has."""
-        output_bytes = 4 * (self.schedule.passes + 1) * math.prod(self.subject.shape)
+        output_bytes = 4 * (self.schedule.passes + 1) * math.prod(self.eval_model.shape)
         most_rows = self._most_rows()
         held: list[Batch] = []
         rows = size = 0
@@ -104,11 +104,11 @@ class Summariser:
     """Runs the nodes of `passes.summary`, which a bundle holds too."""
 
     def __init__(self, summary: Summary) -> None:
-        draft = Draft.blank()
-        passes = draft.variable("passes", np.float32, [None] * (summary.rank + 1))
-        draft.graph.inputs = [passes]
-        declare_results(draft, summarise(draft, passes, replace(summary, reject=None)), "batch")
-        self._session = Session(draft.finish())
+        editor = GraphEditor.blank()
+        passes = editor.variable("passes", np.float32, [None] * (summary.rank + 1))
+        editor.graph.inputs = [passes]
+        declare_results(editor, summarise(editor, passes, replace(summary, reject=None)), "batch")
+        self._session = Session(editor.finish())
         self._summary = summary
 
     def __call__(self, outputs: Array) -> Feeds:
@@ -135,16 +135,16 @@ class Summariser:
         return {name: np.concatenate([part[name] for part in parts], axis=3 - outputs.ndim) for name in parts[0]}
 
 
-def plain_summary(subject: Subject) -> Summary:
+def plain_summary(eval_model: EvalModel) -> Summary:
     """The summary of equally weighted passes, with nothing fitted."""
-    task = subject.task
+    task = eval_model.task
     assert task is not None
-    return Summary(task, max(len(subject.shape), 1) + 1 if task in (Task.SEGMENTATION, Task.REGRESSION) else 2)
+    return Summary(task, max(len(eval_model.shape), 1) + 1 if task in (Task.SEGMENTATION, Task.REGRESSION) else 2)
 
 
-def unfitted_summary(subject: Subject, schedule: Schedule) -> Summary:
+def unfitted_summary(eval_model: EvalModel, schedule: Schedule) -> Summary:
     """The summary of a schedule's passes, with nothing fitted."""
-    summary = plain_summary(subject)
+    summary = plain_summary(eval_model)
     mixed = summary.rank == 2 and summary.task is not Task.REGRESSION  # more samples of every pixel would cost too much
     return replace(summary, mixing=schedule.mixing) if mixed else summary
 

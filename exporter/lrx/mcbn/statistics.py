@@ -15,7 +15,7 @@ from lrx.graph.layers import Norm, find_norms
 from lrx.graph.model import Model
 from lrx.mcbn.bank import Bank
 from lrx.mcbn.calibration import Calibration, Holdout, Quantiles, Settings, uncertainties
-from lrx.mcbn.design import Influence
+from lrx.mcbn.fast_draws import Influence
 from lrx.passes.norm_inputs import fingerprint
 
 FORMAT_VERSION = 3

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from lrx.core.errors import LrxError
 from lrx.core.progress import note
 from lrx.core.tasks import Task
-from lrx.evaluate.subject import Subject
+from lrx.evaluate.eval_model import EvalModel
 from lrx.mcbn.calibration import Calibration, Holdout, Quantiles, Settings, threshold, uncertainties
 from lrx.mcbn.draws import Method, Schedule
 from lrx.mcbn.holdout import calibrate_stored
@@ -37,8 +37,8 @@ def rejection(task: Task, rate: float | None, by: str | None) -> Rejection | Non
     return Rejection(rate, score)
 
 
-def summary_for(subject: Subject, plan: Schedule, held: Holdout | None, reject: Rejection | None) -> Summary:
-    summary = unfitted_summary(subject, plan)
+def summary_for(eval_model: EvalModel, plan: Schedule, held: Holdout | None, reject: Rejection | None) -> Summary:
+    summary = unfitted_summary(eval_model, plan)
     if held is None:
         if reject:
             raise LrxError(
@@ -52,7 +52,7 @@ def summary_for(subject: Subject, plan: Schedule, held: Holdout | None, reject: 
         return _from_quantiles(summary, plan, held, held.quantiles, reject)
     fitted = held.calibrations.get(plan.settings)
     if fitted is None and held.outputs is not None and plan.method in (Method.SHARED, Method.INDEPENDENT):
-        fitted = calibrate_stored(subject, plan, held)
+        fitted = calibrate_stored(eval_model, plan, held)
     if fitted is None and reject:
         raise LrxError(
             f"--reject-rate: the statistics hold no threshold for {plan.settings}, and that of other draws would miss "

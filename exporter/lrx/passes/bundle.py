@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from lrx.core.tensors import Feeds
-from lrx.graph.draft import Draft
+from lrx.graph.editor import GraphEditor
 from lrx.graph.layers import Norm
 from lrx.graph.model import Model
 from lrx.passes.stacking import Layout, stack_draws
@@ -16,11 +16,11 @@ METADATA_KEY = "lrx.bundle"
 
 def bundled(model: Model, norms: Sequence[Norm], draws: Feeds, layout: Layout, summary: Summary) -> Model:
     """Every row meets every one of `draws`, so an answer does not depend on what else is in the batch."""
-    draft, passes = Draft(model), len(draws[norms[0].keys[0]])
-    first = draft.graph.inputs[0]
-    rows = draft.op("Slice", draft.op("Shape", first), [0], [1])
-    numbers = draft.op("Expand", np.arange(passes, dtype=np.int64)[None], draft.op("Concat", rows, [passes], axis=0))
-    outputs = stack_draws(draft, norms, draws, numbers, passes, layout)
+    editor, passes = GraphEditor(model), len(draws[norms[0].keys[0]])
+    first = editor.graph.inputs[0]
+    rows = editor.op("Slice", editor.op("Shape", first), [0], [1])
+    numbers = editor.op("Expand", np.arange(passes, dtype=np.int64)[None], editor.op("Concat", rows, [passes], axis=0))
+    outputs = stack_draws(editor, norms, draws, numbers, passes, layout)
     declared = next(value for value in model.proto.graph.input if value.name == first.name).type.tensor_type.shape.dim
-    declare_results(draft, summarise(draft, outputs, summary), (declared[0].dim_param if declared else "") or "batch")
-    return draft.finish(prune=True, keep_shapes=False)
+    declare_results(editor, summarise(editor, outputs, summary), (declared[0].dim_param if declared else "") or "batch")
+    return editor.finish(prune=True, keep_shapes=False)

@@ -16,7 +16,7 @@ from onnx import numpy_helper
 
 from lrx.core.errors import LrxError
 from lrx.core.tensors import Feeds
-from lrx.graph.draft import Draft
+from lrx.graph.editor import GraphEditor
 from lrx.graph.layers import Norm, find_norms, matching
 from lrx.graph.model import Model, copied, stored_tensors
 
@@ -34,46 +34,46 @@ def select_norms(model: Model, globs: Sequence[str] = ()) -> list[Norm]:
             "layers, its exporter folded them away: export it with `lrx export`, which keeps them."
         )
     chosen = matching(norms, globs, "--mcbn-layers") if globs else norms
-    if usable := [norm for norm in chosen if not norm.obstacle]:
+    if usable := [norm for norm in chosen if not norm.skip_reason]:
         return usable
-    raise LrxError(f"No BatchNorm layer can be sampled. {chosen[0].name}: {chosen[0].obstacle}.")
+    raise LrxError(f"No BatchNorm layer can be sampled. {chosen[0].name}: {chosen[0].skip_reason}.")
 
 
 def expose(model: Model, norms: Sequence[Norm]) -> Model:
     """The MCBN model: each norm's mean and variance become float32 inputs named by `Norm.keys`."""
-    draft, running = Draft(model), {}
+    editor, running = GraphEditor(model), {}
     for norm in norms:
-        node = draft.tensor(norm.output).inputs[0]
+        node = editor.tensor(norm.output).inputs[0]
         for index, key, stored in zip((3, 4), norm.keys, norm.weights[2:], strict=True):
-            fed = draft.variable(key, np.float32, [norm.channels])
-            draft.graph.inputs.append(fed)
-            node.inputs[index] = fed if stored.dtype == np.float32 else draft.cast(fed, stored.dtype)
+            fed = editor.variable(key, np.float32, [norm.channels])
+            editor.graph.inputs.append(fed)
+            node.inputs[index] = fed if stored.dtype == np.float32 else editor.cast(fed, stored.dtype)
             tensor = numpy_helper.from_array(stored.values.astype(stored.dtype), stored.source)
             running[key] = base64.b64encode(tensor.SerializeToString()).decode()
-    return draft.finish().with_metadata({METADATA_KEY: json.dumps({"version": FORMAT_VERSION, "running": running})})
+    return editor.finish().with_metadata({METADATA_KEY: json.dumps({"version": FORMAT_VERSION, "running": running})})
 
 
 def restore(model: Model) -> tuple[Model, list[Norm] | None]:
     """The model with its running statistics back in place, and the norms that were exposed, if any were."""
     if METADATA_KEY not in model.metadata:
         return model, None
-    running, draft, outputs = _running(model), Draft(model), set()
+    running, editor, outputs = _running(model), GraphEditor(model), set()
     for key, tensor in running.items():
-        stored = draft.constant(tensor.name, numpy_helper.to_array(tensor))
-        readers = draft.tensor(key).outputs
-        fed = readers[0].outputs[0] if readers and readers[0].op == "Cast" else draft.tensor(key)
+        stored = editor.constant(tensor.name, numpy_helper.to_array(tensor))
+        readers = editor.tensor(key).outputs
+        fed = readers[0].outputs[0] if readers and readers[0].op == "Cast" else editor.tensor(key)
         for node in list(fed.outputs):
             node.inputs = [stored if each is fed else each for each in node.inputs]
             outputs.add(node.outputs[0].name)
-    draft.graph.inputs = [tensor for tensor in draft.graph.inputs if tensor.name not in running]
-    plain = draft.finish().with_metadata({METADATA_KEY: None})
+    editor.graph.inputs = [tensor for tensor in editor.graph.inputs if tensor.name not in running]
+    plain = editor.finish().with_metadata({METADATA_KEY: None})
     return plain, [norm for norm in find_norms(plain) if norm.output in outputs]
 
 
 def with_statistics(exposed: Model, statistics: Feeds) -> Model:
     """An MCBN model with one draw as constants, which ONNX Runtime folds into the convolutions.
 
-    This runs once for each draw and changes no wiring, so it does without a Draft.
+    This runs once for each draw and changes no wiring, so it does without a GraphEditor.
     """
     proto = copied(exposed.proto)
     proto.graph.initializer.extend(numpy_helper.from_array(values, key) for key, values in statistics.items())
@@ -92,7 +92,7 @@ def fingerprint(model: Model) -> str:
 
 def with_fingerprint_of(source: Model, respelled: Model) -> Model:
     """`respelled`, which computes what `source` does, keeping the fingerprint of `source` while its weights last."""
-    if all(norm.obstacle for norm in find_norms(source)):  # no statistics can have been recorded from it as it was
+    if all(norm.skip_reason for norm in find_norms(source)):  # no statistics can have been recorded from it as it was
         return respelled
     original = fingerprint(source)
     current = _digest(respelled)
@@ -100,8 +100,8 @@ def with_fingerprint_of(source: Model, respelled: Model) -> Model:
 
 
 def _digest(model: Model) -> str:
-    norms = [norm for norm in find_norms(model) if not norm.obstacle]
-    rest = Draft(expose(model, norms)).finish(prune=True)
+    norms = [norm for norm in find_norms(model) if not norm.skip_reason]
+    rest = GraphEditor(expose(model, norms)).finish(prune=True)
     contents = [values for norm in norms for values in norm.parameters[2:]]
     contents += [
         rest.blobs[t.name] if t.name in rest.blobs else rest.values(t) for t in stored_tensors(rest.proto.graph)

@@ -20,10 +20,10 @@ from lrx.core.errors import LrxError
 from lrx.core.tasks import Choice
 from lrx.core.tensors import Array
 from lrx.graph.constants import Weight
-from lrx.graph.draft import Draft
+from lrx.graph.editor import GraphEditor
+from lrx.graph.epilogue import norm_after, per_channel, sole_reader
 from lrx.graph.layers import Layer, Norm
 from lrx.graph.model import Model
-from lrx.graph.tails import norm_after, per_channel, sole_reader
 
 _Shared = dict[tuple[object, ...], list[tuple[Array, gs.Tensor]]]  # the factors stored so far, by weight and type
 
@@ -62,40 +62,42 @@ def replace_layers(model: Model, replacements: Iterable[Factors]) -> Model:
 
     Layers that shared a weight also share its factors, where those are the same.
     """
-    draft = Draft(model)
+    editor = GraphEditor(model)
     shared: _Shared = {}
     for factors in replacements:
-        output = draft.tensor(factors.layer.output)
+        output = editor.tensor(factors.layer.output)
         node = output.inputs[0]
-        bias = _shifted_bias(draft, node, factors)
-        draft.replace(output, _chain(draft, node, factors, bias, shared))
-    return draft.finish()
+        bias = _shifted_bias(editor, node, factors)
+        editor.replace(output, _chain(editor, node, factors, bias, shared))
+    return editor.finish()
 
 
-def _chain(draft: Draft, node: gs.Node, factors: Factors, bias: gs.Tensor | None, shared: _Shared) -> gs.Variable:
+def _chain(
+    editor: GraphEditor, node: gs.Node, factors: Factors, bias: gs.Tensor | None, shared: _Shared
+) -> gs.Variable:
     layer, x = factors.layer, node.inputs[0]
     assert layer.weight is not None
     names = [f"{layer.name}.first", f"{layer.name}.second"] if len(factors.kernels) == 2 else [layer.name]
     if len(names) == 1:
-        draft.release(node.name)
+        editor.release(node.name)
     for name, kernel, attrs in zip(names, factors.kernels, _attributes(factors), strict=True):
-        stored = _factor(draft, f"{name}.weight", kernel.T if layer.op == "MatMul" else kernel, layer.weight, shared)
+        stored = _factor(editor, f"{name}.weight", kernel.T if layer.op == "MatMul" else kernel, layer.weight, shared)
         if bias is not None and not any(bias is old for old in node.inputs):
             attrs.pop("beta", None)  # a new bias has it multiplied in
         biases = [bias] if bias is not None and name == names[-1] and layer.op != "MatMul" else []
-        x = draft.op(layer.op, x, stored, *biases, name=name, **attrs)
-    return draft.op("Add", x, bias) if bias is not None and layer.op == "MatMul" else x
+        x = editor.op(layer.op, x, stored, *biases, name=name, **attrs)
+    return editor.op("Add", x, bias) if bias is not None and layer.op == "MatMul" else x
 
 
-def _factor(draft: Draft, name: str, values: Array, like: Weight, shared: _Shared) -> gs.Tensor:
+def _factor(editor: GraphEditor, name: str, values: Array, like: Weight, shared: _Shared) -> gs.Tensor:
     """Store a factor of the weight `like`, unless another of its readers already has."""
     earlier = shared.setdefault((like.source, like.values.dtype, like.dtype), []) if like.shared else []
     for known, tensor in earlier:
         if np.array_equal(known, values):
             return tensor
         if values.ndim == 2 and np.array_equal(known.T, values):  # a Gemm and a MatMul hold it in opposite ways
-            return draft.op("Transpose", tensor, perm=[1, 0])
-    stored = _like(draft, name, values, like)
+            return editor.op("Transpose", tensor, perm=[1, 0])
+    stored = _like(editor, name, values, like)
     earlier.append((values, stored))
     return stored
 
@@ -123,7 +125,7 @@ def _one_axis(attrs: dict[str, Any], axis: int) -> dict[str, Any]:
     }
 
 
-def _shifted_bias(draft: Draft, node: gs.Node, factors: Factors) -> gs.Tensor | None:
+def _shifted_bias(editor: GraphEditor, node: gs.Node, factors: Factors) -> gs.Tensor | None:
     """The layer's bias input, once the shift has gone where it adds the least to the graph."""
     layer, shift = factors.layer, factors.shift
     bias = node.inputs[2] if len(node.inputs) > 2 and node.inputs[2].name else None
@@ -131,20 +133,20 @@ def _shifted_bias(draft: Draft, node: gs.Node, factors: Factors) -> gs.Tensor | 
     if shift is None:
         return bias
     output = node.outputs[0]
-    reader = sole_reader(draft, output)
-    if factors.drift and (norm := norm_after(draft, layer, output)):
-        _restate(draft, reader, norm, shift, factors.drift)
+    reader = sole_reader(editor, output)
+    if factors.drift and (norm := norm_after(editor, layer, output)):
+        _restate(editor, reader, norm, shift, factors.drift)
         return bias
     if reader and reader.op == "Add":
         for index, operand in enumerate(reader.inputs):
-            if added := per_channel(draft, layer, operand):
+            if added := per_channel(editor, layer, operand):
                 moved = added.values + shift.reshape(added.values.shape)
-                reader.inputs[index] = _like(draft, f"{layer.name}.bias", moved, added)
+                reader.inputs[index] = _like(editor, f"{layer.name}.bias", moved, added)
                 return bias
-    return _like(draft, f"{layer.name}.bias", layer.bias + shift, layer.weight)
+    return _like(editor, f"{layer.name}.bias", layer.bias + shift, layer.weight)
 
 
-def _restate(draft: Draft, node: gs.Node, norm: Norm, shift: Array, drift: Drift) -> None:
+def _restate(editor: GraphEditor, node: gs.Node, norm: Norm, shift: Array, drift: Drift) -> None:
     """Move a BatchNorm's running statistics with its input, keeping its function but for the shift.
 
     MCBN replaces those statistics by a batch's own, which is sound only while they describe the input.
@@ -155,15 +157,15 @@ def _restate(draft: Draft, node: gs.Node, norm: Norm, shift: Array, drift: Drift
     mean, var = mean + drift.mean, np.maximum((var + norm.epsilon) * ratio - norm.epsilon, 0)
     restated = (scale * np.sqrt(var + norm.epsilon), offset + scale * (mean + shift), mean, var)
     for index, (values, like) in enumerate(zip(restated, norm.weights, strict=True), start=1):
-        draft.release(like.source, unless=like.shared)
-        node.inputs[index] = _like(draft, like.source, values, like)
+        editor.release(like.source, unless=like.shared)
+        node.inputs[index] = _like(editor, like.source, values, like)
 
 
-def _like(draft: Draft, name: str, values: Array, like: Weight) -> gs.Tensor:
+def _like(editor: GraphEditor, name: str, values: Array, like: Weight) -> gs.Tensor:
     """Store `values` in the precision of the weight that they replace."""
     with np.errstate(over="ignore"):
         narrowed = values.astype(like.values.dtype, order="C")
     if not np.isfinite(narrowed).all():
         raise LrxError(f"{name}: the new weights do not fit in {narrowed.dtype}. Export the model in float32.")
-    stored = draft.constant(name, narrowed)
-    return stored if narrowed.dtype == like.dtype else draft.cast(stored, like.dtype)
+    stored = editor.constant(name, narrowed)
+    return stored if narrowed.dtype == like.dtype else editor.cast(stored, like.dtype)

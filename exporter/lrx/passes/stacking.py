@@ -13,7 +13,7 @@ import onnx_graphsurgeon as gs
 
 from lrx.core.tensors import Feeds
 from lrx.graph.constants import dependents
-from lrx.graph.draft import Draft, upstream
+from lrx.graph.editor import GraphEditor, upstream
 from lrx.graph.layers import Norm
 
 
@@ -26,16 +26,16 @@ class Layout:
     dtypes: Mapping[str, np.dtype[Any]]  # of each norm's input, which need not be that of its parameters
 
 
-def boundary(draft: Draft, sampled: Sequence[str], layout: Layout) -> tuple[list[gs.Tensor], list[gs.Node]]:
+def boundary(editor: GraphEditor, sampled: Sequence[str], layout: Layout) -> tuple[list[gs.Tensor], list[gs.Node]]:
     """Split a graph at the `sampled` tensors: what need be computed only once, and the nodes that run for each draw.
 
     Only a row-wise tensor can be repeated for each draw. Anything else, such as the batch size, is computed again.
     """
-    varying = dependents(draft, draft.graph.inputs)
-    repeated = dependents(draft, map(draft.tensor, sampled))
+    varying = dependents(editor, editor.graph.inputs)
+    repeated = dependents(editor, map(editor.tensor, sampled))
     crossing: dict[str, gs.Tensor] = {}
     nodes = []
-    for node in reversed(upstream(draft.graph.outputs)):
+    for node in reversed(upstream(editor.graph.outputs)):
         if any(tensor.name in repeated for tensor in node.outputs):
             nodes.append(node)
             for tensor in node.inputs:
@@ -47,34 +47,34 @@ def boundary(draft: Draft, sampled: Sequence[str], layout: Layout) -> tuple[list
 
 
 def stack_draws(
-    draft: Draft, norms: Sequence[Norm], bank: Feeds, draws: gs.Tensor, passes: int, layout: Layout
+    editor: GraphEditor, norms: Sequence[Norm], bank: Feeds, draws: gs.Tensor, passes: int, layout: Layout
 ) -> gs.Tensor:
-    """Rewire `draft` to run each input under its `draws` [N, passes]. Returns its first output as [N, passes, ...]."""
-    crossing, nodes = boundary(draft, [norm.output for norm in norms], layout)
-    copies = {t.name: draft.op("Tile", t, [passes] + [1] * (len(layout.shapes[t.name]) - 1)) for t in crossing}
+    """Rewire `editor` to run each input under its `draws` [N, passes]. Returns its first output as [N, passes, ...]."""
+    crossing, nodes = boundary(editor, [norm.output for norm in norms], layout)
+    copies = {t.name: editor.op("Tile", t, [passes] + [1] * (len(layout.shapes[t.name]) - 1)) for t in crossing}
     for node in nodes:
         node.inputs = [copies.get(tensor.name, tensor) for tensor in node.inputs]
-    by_row = draft.op("Reshape", draft.op("Transpose", draws), [-1])  # draw-major, as Tile lays the copies out
+    by_row = editor.op("Reshape", editor.op("Transpose", draws), [-1])  # draw-major, as Tile lays the copies out
     for norm in norms:
-        _look_up(draft, norm, bank, by_row, layout)
-    output = draft.graph.outputs[0]
+        _look_up(editor, norm, bank, by_row, layout)
+    output = editor.graph.outputs[0]
     rank = len(layout.shapes[output.name])
-    rest = draft.op("Slice", draft.op("Shape", output), [1], [rank])
-    by_draw = draft.op("Reshape", output, draft.op("Concat", [passes, -1], rest, axis=0))
-    return draft.op("Transpose", by_draw, perm=[1, 0, *range(2, rank + 1)])
+    rest = editor.op("Slice", editor.op("Shape", output), [1], [rank])
+    by_draw = editor.op("Reshape", output, editor.op("Concat", [passes, -1], rest, axis=0))
+    return editor.op("Transpose", by_draw, perm=[1, 0, *range(2, rank + 1)])
 
 
-def _look_up(draft: Draft, norm: Norm, bank: Feeds, by_row: gs.Tensor, layout: Layout) -> None:
-    output = draft.tensor(norm.output)
+def _look_up(editor: GraphEditor, norm: Norm, bank: Feeds, by_row: gs.Tensor, layout: Layout) -> None:
+    output = editor.tensor(norm.output)
     x = output.inputs[0].inputs[0]
     if norm.input not in layout.rowwise:  # the batch was merged with what follows it, such as a video's frames
-        share = draft.op("Div", draft.op("Slice", draft.op("Shape", x), [0], [1]), draft.op("Shape", by_row))
-        spread = draft.op("Expand", draft.op("Reshape", by_row, [-1, 1]), draft.op("Concat", [1], share, axis=0))
-        by_row = draft.op("Reshape", spread, [-1])
+        share = editor.op("Div", editor.op("Slice", editor.op("Shape", x), [0], [1]), editor.op("Shape", by_row))
+        spread = editor.op("Expand", editor.op("Reshape", by_row, [-1, 1]), editor.op("Concat", [1], share, axis=0))
+        by_row = editor.op("Reshape", spread, [-1])
     shape = (-1, norm.channels, *[1] * (len(layout.shapes[norm.input]) - 2))
     tables = norm.affine(*(bank[key] for key in norm.keys))
-    scale, shift = (draft.op("Gather", t.reshape(shape).astype(layout.dtypes[norm.input]), by_row) for t in tables)
-    draft.replace(output, draft.op("Add", draft.op("Mul", x, scale), shift))
+    scale, shift = (editor.op("Gather", t.reshape(shape).astype(layout.dtypes[norm.input]), by_row) for t in tables)
+    editor.replace(output, editor.op("Add", editor.op("Mul", x, scale), shift))
 
 
 def _remade(tensor: gs.Tensor, nodes: list[gs.Node]) -> bool:

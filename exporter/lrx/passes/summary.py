@@ -14,7 +14,7 @@ import onnx_graphsurgeon as gs
 
 from lrx.core.tasks import Task
 from lrx.core.tensors import Array
-from lrx.graph.draft import Draft
+from lrx.graph.editor import GraphEditor
 
 TINY = np.array(1e-30, np.float32)
 
@@ -30,64 +30,64 @@ class Summary:
     reject: tuple[str, float] | None = None  # an uncertainty's name, and the most of it that is accepted
 
 
-def summarise(draft: Draft, passes: gs.Tensor, summary: Summary) -> dict[str, tuple[gs.Variable, int]]:
+def summarise(editor: GraphEditor, passes: gs.Tensor, summary: Summary) -> dict[str, tuple[gs.Variable, int]]:
     """Add the nodes that reduce `passes` [N, passes, ...]. Returns each result and its rank, by name."""
-    results = (_moments if summary.task is Task.REGRESSION else _probabilities)(draft, passes, summary)
+    results = (_moments if summary.task is Task.REGRESSION else _probabilities)(editor, passes, summary)
     if summary.reject:
         name, most = summary.reject
-        score = draft.along("ReduceMean", draft.op("Reshape", results[name][0], [0, -1]), [1], keepdims=0)
-        results["accept"] = draft.op("Less", score, np.nextafter(np.array(most, np.float32), np.float32(np.inf))), 1
+        score = editor.along("ReduceMean", editor.op("Reshape", results[name][0], [0, -1]), [1], keepdims=0)
+        results["accept"] = editor.op("Less", score, np.nextafter(np.array(most, np.float32), np.float32(np.inf))), 1
     return results
 
 
-def _moments(draft: Draft, passes: gs.Tensor, summary: Summary) -> dict[str, tuple[gs.Variable, int]]:
-    deviation = draft.op("Sub", passes, draft.along("ReduceMean", passes, [1]))
-    variance = _mean(draft, draft.op("Mul", deviation, deviation))
-    results = {"mean": _mean(draft, passes), "model_std": draft.op("Sqrt", variance)}
+def _moments(editor: GraphEditor, passes: gs.Tensor, summary: Summary) -> dict[str, tuple[gs.Variable, int]]:
+    deviation = editor.op("Sub", passes, editor.along("ReduceMean", passes, [1]))
+    variance = _mean(editor, editor.op("Mul", deviation, deviation))
+    results = {"mean": _mean(editor, passes), "model_std": editor.op("Sqrt", variance)}
     if summary.spread is not None:
-        variance = draft.op("Mul", variance, np.square(summary.spread).astype(np.float32))
+        variance = editor.op("Mul", variance, np.square(summary.spread).astype(np.float32))
     if summary.noise is not None:
-        results["std"] = draft.op("Sqrt", draft.op("Add", variance, np.square(summary.noise).astype(np.float32)))
+        results["std"] = editor.op("Sqrt", editor.op("Add", variance, np.square(summary.noise).astype(np.float32)))
     return {name: (value, summary.rank) for name, value in results.items()}
 
 
-def _probabilities(draft: Draft, logits: gs.Tensor, summary: Summary) -> dict[str, tuple[gs.Variable, int]]:
+def _probabilities(editor: GraphEditor, logits: gs.Tensor, summary: Summary) -> dict[str, tuple[gs.Variable, int]]:
     task, rank = summary.task, summary.rank
     if summary.temperature is not None:
-        logits = draft.op("Div", logits, summary.temperature.astype(np.float32))
+        logits = editor.op("Div", logits, summary.temperature.astype(np.float32))
     if summary.mixing is not None:
-        logits = draft.op("MatMul", summary.mixing.astype(np.float32), logits)
+        logits = editor.op("MatMul", summary.mixing.astype(np.float32), logits)
     if task is Task.MULTILABEL:  # each label is a choice between two classes, whose logits are 0 and z
-        logits = draft.op("Mul", draft.along("Unsqueeze", logits, [rank + 1]), np.array([0, 1], np.float32))
+        logits = editor.op("Mul", editor.along("Unsqueeze", logits, [rank + 1]), np.array([0, 1], np.float32))
     elif task is Task.SEGMENTATION:
-        logits = draft.op("Transpose", logits, perm=[0, 1, *range(3, rank + 1), 2])
-    each = draft.op("Max", draft.op("Softmax", logits, axis=-1), TINY)
-    wide = draft.along("ReduceMean", each, [1])
-    probs = _mean(draft, wide)
-    entropy = draft.op("Neg", _sum(draft, draft.op("Mul", probs, draft.op("Log", probs))))
+        logits = editor.op("Transpose", logits, perm=[0, 1, *range(3, rank + 1), 2])
+    each = editor.op("Max", editor.op("Softmax", logits, axis=-1), TINY)
+    wide = editor.along("ReduceMean", each, [1])
+    probs = _mean(editor, wide)
+    entropy = editor.op("Neg", _sum(editor, editor.op("Mul", probs, editor.op("Log", probs))))
     # Adding p̄ − p, which sums to zero, cancels the rounding that would swamp a confident input's tiny value.
-    terms = draft.op("Mul", each, draft.op("Log", draft.op("Div", each, wide)))
-    information = draft.op("Relu", _mean(draft, _sum(draft, draft.op("Add", terms, draft.op("Sub", wide, each)))))
+    terms = editor.op("Mul", each, editor.op("Log", editor.op("Div", each, wide)))
+    information = editor.op("Relu", _mean(editor, _sum(editor, editor.op("Add", terms, editor.op("Sub", wide, each)))))
     if task is Task.MULTILABEL:
-        probs = draft.op("Gather", probs, np.array(1, np.int64), axis=-1)
+        probs = editor.op("Gather", probs, np.array(1, np.int64), axis=-1)
     elif task is Task.SEGMENTATION:
-        probs = draft.op("Transpose", probs, perm=[0, rank - 1, *range(1, rank - 1)])
+        probs = editor.op("Transpose", probs, perm=[0, rank - 1, *range(1, rank - 1)])
     left = rank if task is Task.MULTILABEL else rank - 1
     return {"probs": (probs, rank), "entropy": (entropy, left), "mutual_information": (information, left)}
 
 
-def _mean(draft: Draft, x: gs.Tensor) -> gs.Variable:
-    return draft.along("ReduceMean", x, [1], keepdims=0)
+def _mean(editor: GraphEditor, x: gs.Tensor) -> gs.Variable:
+    return editor.along("ReduceMean", x, [1], keepdims=0)
 
 
-def _sum(draft: Draft, x: gs.Tensor) -> gs.Variable:
-    return draft.along("ReduceSum", x, [-1], keepdims=0)
+def _sum(editor: GraphEditor, x: gs.Tensor) -> gs.Variable:
+    return editor.along("ReduceSum", x, [-1], keepdims=0)
 
 
-def declare_results(draft: Draft, results: dict[str, tuple[gs.Variable, int]], batch: str) -> None:
+def declare_results(editor: GraphEditor, results: dict[str, tuple[gs.Variable, int]], batch: str) -> None:
     """Make the results the graph's only outputs, under their own names."""
     for name, (value, rank) in results.items():
-        draft.claim(name)
+        editor.claim(name)
         value.name, value.shape = name, [batch, *[None] * (rank - 1)]
         value.dtype = np.dtype(bool if name == "accept" else np.float32)
-    draft.graph.outputs = [value for value, _ in results.values()]
+    editor.graph.outputs = [value for value, _ in results.values()]

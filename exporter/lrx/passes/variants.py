@@ -5,24 +5,24 @@ from collections.abc import Sequence
 import onnx_graphsurgeon as gs
 
 from lrx.graph.constants import dependents
-from lrx.graph.draft import Draft, upstream
+from lrx.graph.editor import GraphEditor, upstream
 from lrx.graph.model import Model
 from lrx.passes.pairs import Factors, replace_layers
 
 
 def side_by_side(model: Model, variants: Sequence[Sequence[Factors]]) -> Model:
     """The outputs are the first output of `model`, then that of each variant, in order."""
-    draft = Draft(model)
-    outputs, moved = [draft.graph.outputs[0]], []
+    editor = GraphEditor(model)
+    outputs, moved = [editor.graph.outputs[0]], []
     nodes = upstream(outputs)
-    changed = [dependents(draft, [draft.tensor(factors.layer.output) for factors in each]) for each in variants]
+    changed = [dependents(editor, [editor.tensor(factors.layer.output) for factors in each]) for each in variants]
     for variant, names in zip(variants, changed, strict=True):
         copies: dict[str, gs.Tensor] = {}
         for node in nodes:
             if node.outputs[0].name in names:
-                copies |= {t.name: draft.variable(t.name) for t in node.outputs if t.name}
-                draft.duplicate(node, copies)
-        outputs.append(draft.op("Identity", copies.get(outputs[0].name, outputs[0])))
+                copies |= {t.name: editor.variable(t.name) for t in node.outputs if t.name}
+                editor.duplicate(node, copies)
+        outputs.append(editor.op("Identity", copies.get(outputs[0].name, outputs[0])))
         moved += [f.at(copies[f.layer.output].name) for f in variant if f.layer.output in copies]
-    draft.graph.outputs = outputs
-    return replace_layers(draft.finish(prune=True), moved)
+    editor.graph.outputs = outputs
+    return replace_layers(editor.finish(prune=True), moved)

@@ -11,7 +11,7 @@ from lrx.core.tasks import Task
 from lrx.data.batch import Batch, regrouped
 from lrx.data.dataset import Dataset
 from lrx.evaluate.compare import Comparison, Reference, compare
-from lrx.evaluate.subject import Subject, watched
+from lrx.evaluate.eval_model import EvalModel, watched
 from lrx.graph.model import Model
 from lrx.runtime.context import Context
 
@@ -26,7 +26,7 @@ _MOST_UNEXPLAINED = 0.25  # of the variance of an output that has no classes
 
 @dataclass(frozen=True, eq=False)
 class Judge:
-    source: Subject
+    source: EvalModel
     calibration: Calibration | None
     data: Dataset | None
     context: Context

@@ -8,7 +8,7 @@ import onnx_graphsurgeon as gs
 
 from lrx.core.tensors import Array
 from lrx.graph.constants import Weight, dependents, weight
-from lrx.graph.draft import Draft
+from lrx.graph.editor import GraphEditor
 from lrx.graph.layers import Layer, Norm, norm_at
 from lrx.graph.model import Model
 
@@ -16,7 +16,7 @@ _RECTIFIERS = {"Relu", "LeakyRelu", "Gelu", "HardSwish", "Mish", "Swish", "com.m
 
 
 @dataclass(frozen=True, eq=False)
-class Tail:
+class Epilogue:
     """end = scale·(the layer's output) + a constant + shortcut."""
 
     scale: Array  # [outputs]
@@ -31,52 +31,52 @@ class Tail:
         return np.where(np.abs(self.scale) < floor, floor, self.scale)
 
 
-def epilogues(model: Model, layers: Sequence[Layer]) -> list[Tail]:
-    draft = Draft(model)
-    varying = dependents(draft, draft.graph.inputs)
-    return [tail_of(draft, layer, varying) for layer in layers]
+def epilogues(model: Model, layers: Sequence[Layer]) -> list[Epilogue]:
+    editor = GraphEditor(model)
+    varying = dependents(editor, editor.graph.inputs)
+    return [epilogue_of(editor, layer, varying) for layer in layers]
 
 
-def tail_of(draft: Draft, layer: Layer, varying: set[str]) -> Tail:
-    tensor, scale, shortcut = draft.tensor(layer.output), np.ones(layer.shape[0]), None
-    while (node := sole_reader(draft, tensor)) and shortcut is None:
+def epilogue_of(editor: GraphEditor, layer: Layer, varying: set[str]) -> Epilogue:
+    tensor, scale, shortcut = editor.tensor(layer.output), np.ones(layer.shape[0]), None
+    while (node := sole_reader(editor, tensor)) and shortcut is None:
         others = [each for each in node.inputs if each is not tensor]
-        if norm := norm_after(draft, layer, tensor):
+        if norm := norm_after(editor, layer, tensor):
             scale = scale * norm.affine(*norm.parameters[2:])[0]
         elif node.op == "Add" and others:
             shortcut = others[0].name if others[0].name in varying else None
-        elif node.op == "Mul" and others and (factor := per_channel(draft, layer, others[0])):
+        elif node.op == "Mul" and others and (factor := per_channel(editor, layer, others[0])):
             scale = scale * factor.values.astype(np.float64).ravel()
         else:
             break
         tensor = node.outputs[0]
-    return Tail(scale, tensor.name, shortcut, _rectified(draft, tensor))
+    return Epilogue(scale, tensor.name, shortcut, _rectified(editor, tensor))
 
 
-def sole_reader(draft: Draft, tensor: gs.Tensor) -> gs.Node | None:
-    is_output = any(tensor is output for output in draft.graph.outputs)
+def sole_reader(editor: GraphEditor, tensor: gs.Tensor) -> gs.Node | None:
+    is_output = any(tensor is output for output in editor.graph.outputs)
     return tensor.outputs[0] if len(tensor.outputs) == 1 and not is_output else None
 
 
-def norm_after(draft: Draft, layer: Layer, tensor: gs.Tensor) -> Norm | None:
+def norm_after(editor: GraphEditor, layer: Layer, tensor: gs.Tensor) -> Norm | None:
     """The BatchNorm that alone reads `tensor`, along the layer's output channels."""
-    node = sole_reader(draft, tensor)
+    node = sole_reader(editor, tensor)
     if node is None or node.op != "BatchNormalization" or layer.op == "MatMul":  # whose channels may not be axis 1
         return None
-    norm = norm_at(draft, node, node.name or layer.name)
-    return None if norm.obstacle else norm
+    norm = norm_at(editor, node, node.name or layer.name)
+    return None if norm.skip_reason else norm
 
 
-def per_channel(draft: Draft, layer: Layer, tensor: gs.Tensor) -> Weight | None:
+def per_channel(editor: GraphEditor, layer: Layer, tensor: gs.Tensor) -> Weight | None:
     """The weight behind `tensor`, if it holds one number for each of the layer's output channels."""
-    found, along = weight(draft, tensor), (layer.shape[0], *[1] * (len(layer.shape) - 2))
+    found, along = weight(editor, tensor), (layer.shape[0], *[1] * (len(layer.shape) - 2))
     fits = isinstance(found, Weight) and found.values.size == along[0] and found.values.shape[-len(along) :] == along
     return found if fits and isinstance(found, Weight) else None
 
 
-def _rectified(draft: Draft, tensor: gs.Tensor) -> bool:
-    if node := sole_reader(draft, tensor):
-        floor = weight(draft, node.inputs[1]) if node.op == "Clip" and len(node.inputs) > 1 else None
+def _rectified(editor: GraphEditor, tensor: gs.Tensor) -> bool:
+    if node := sole_reader(editor, tensor):
+        floor = weight(editor, node.inputs[1]) if node.op == "Clip" and len(node.inputs) > 1 else None
         return node.op in _RECTIFIERS or (isinstance(floor, Weight) and not floor.values.any())
     # x·sigmoid(x), and GELU spelled out as x·(1 + erf(x/√2))/2
     readers = {node.op for node in tensor.outputs}

@@ -1,8 +1,8 @@
-"""The one graphsurgeon round trip: Model -> Draft -> Model.
+"""The one graphsurgeon round trip: Model -> GraphEditor -> Model.
 
 graphsurgeon's own importer and exporter lose metadata, copy outer weights into If and Loop bodies, and corrupt
-packed tensors. So a Draft gives graphsurgeon the wiring alone. Every node, tensor and declaration that a pass leaves
-alone is copied back from the source, byte for byte.
+packed tensors. So a GraphEditor gives graphsurgeon the wiring alone. Every node, tensor and declaration that a pass
+leaves alone is copied back from the source, byte for byte.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -20,7 +20,7 @@ from lrx.graph.model import LARGE, OWN_PREFIX, STANDARD_DOMAINS, Model, copied, 
 _AXES_BECAME_AN_INPUT = {"ReduceSum": 13, "Unsqueeze": 13, "ReduceMean": 18}  # in this opset
 
 
-class Draft:
+class GraphEditor:
     """A model being edited. The source is never changed.
 
     A source tensor is a gs.Variable whether or not it is stored (see `graph.constants`); a new one is a gs.Constant.
@@ -49,7 +49,7 @@ class Draft:
         self._idle_tensors = {name for name in source.initializers if name not in self.tensors}
 
     @classmethod
-    def blank(cls) -> "Draft":
+    def blank(cls) -> "GraphEditor":
         return cls(
             Model(
                 helper.make_model(

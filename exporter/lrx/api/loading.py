@@ -19,8 +19,8 @@ from lrx.data.options import DataOptions
 from lrx.data.readers.arrays import as_array
 from lrx.data.readers.numpy_files import read_npz
 from lrx.data.sources import open_data
+from lrx.evaluate.eval_model import EvalModel, prepare
 from lrx.evaluate.shapes import example_shapes
-from lrx.evaluate.subject import Subject, prepare
 from lrx.graph.batch_first import batch_first_arrays, moved_inputs, with_own_inputs
 from lrx.graph.files import load, save, side_files
 from lrx.graph.layers import Norm, find_norms, inlined
@@ -31,22 +31,22 @@ from lrx.runtime.session import Session, load_error
 
 
 @dataclass(frozen=True)
-class Opened:
+class LoadedModel:
     path: Path
     model: Model  # plain: an MCBN model has its running statistics back in place; see also `normalised`
     exposed: list[Norm] | None  # the norms whose statistics the file takes as inputs
     preprocessing: Preprocessing
     options: DataOptions
 
-    def subject(self, edited: Model | None = None) -> Subject:
+    def eval_model(self, edited: Model | None = None) -> EvalModel:
         """The model, or an edited version of it, ready to be scored."""
-        return self._subject if edited is None else self._subject.edited(edited)
+        return self._eval_model if edited is None else self._eval_model.edited(edited)
 
     @cached_property
-    def _subject(self) -> Subject:
+    def _eval_model(self) -> EvalModel:
         return prepare(self.model, self.options.task, self.preprocessing)
 
-    def data(self, source: object, scored: Subject | None = None) -> Dataset:
+    def data(self, source: object, scored: EvalModel | None = None) -> Dataset:
         """`source` as this model's inputs. Labels are read only for a subject that is `scored` on them."""
         labels = Labels(scored.task, scored.count) if scored and scored.task else None
         if moved_inputs(self.model):
@@ -63,7 +63,7 @@ class Opened:
 
 def open_model(
     path: PathLike | None, options: DataOptions | None = None, *, prefer_default: bool = False, allow_nan: bool = False
-) -> Opened:
+) -> LoadedModel:
     """The model at `path`, or the only one in this folder. `allow_nan` is for a command that computes nothing."""
     limit_library_threads()
     options = options or DataOptions()
@@ -81,7 +81,7 @@ def open_model(
         outputs = {norm.output for norm in exposed}
         exposed = [norm for norm in find_norms(model) if norm.output in outputs]
     stored = Preprocessing.from_json(model.metadata.get(METADATA_KEY, "{}"))
-    return Opened(file, model, exposed, options.preprocessing(stored), options)
+    return LoadedModel(file, model, exposed, options.preprocessing(stored), options)
 
 
 def write_model(model: Model, path: Path, source: Model, origin: str | None = None) -> None:

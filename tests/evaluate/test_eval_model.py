@@ -1,6 +1,6 @@
 import pytest
 
-from lrx.evaluate.subject import best_batch_size
+from lrx.evaluate.eval_model import best_batch_size
 from lrx.runtime.devices import CPU, Device
 from tests.graphs import model
 

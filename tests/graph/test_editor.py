@@ -5,7 +5,7 @@ import pytest
 from onnx import helper
 
 import lrx
-from lrx.graph.draft import Draft
+from lrx.graph.editor import GraphEditor
 from lrx.graph.layers import find_layers
 from lrx.graph.model import Model
 from tests.graphs import model, normal, proto, run, saved, to_proto
@@ -38,7 +38,8 @@ def annotated():
 
 def test_a_round_trip_changes_no_byte():
     assert (
-        to_proto(Draft(Model.from_proto(annotated())).finish()).SerializeToString() == annotated().SerializeToString()
+        to_proto(GraphEditor(Model.from_proto(annotated())).finish()).SerializeToString()
+        == annotated().SerializeToString()
     )
 
 
@@ -99,12 +100,14 @@ def test_layers_inside_overloaded_functions_are_reached():
 
 def test_a_very_deep_graph_needs_no_recursion():
     chain = " ".join(f"t{i + 1} = Relu(t{i})" for i in range(5000))
-    assert len(Draft(model(f"g (float[1] t0) => (float[1] t5000) {{ {chain} }}")).finish().proto.graph.node) == 5000
+    assert (
+        len(GraphEditor(model(f"g (float[1] t0) => (float[1] t5000) {{ {chain} }}")).finish().proto.graph.node) == 5000
+    )
 
 
 def test_a_cycle_is_refused():
     with pytest.raises(lrx.LrxError, match="cycle"):
-        Draft(model("g (float[1] x) => (float[1] y) { a = Add(x, y) y = Relu(a) }"))
+        GraphEditor(model("g (float[1] x) => (float[1] y) { a = Add(x, y) y = Relu(a) }"))
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ import numpy as np
 
 from lrx.core.progress import stage
 from lrx.core.tensors import Array, Feeds
-from lrx.graph.draft import Draft
+from lrx.graph.editor import GraphEditor
 from lrx.graph.model import Model
 from lrx.mcbn.bank import Bank
 from lrx.mcbn.engine import Engine
@@ -49,10 +49,10 @@ class Influence:
 
 def influence(model: Model, size: int, bank: Bank, feeds: Feeds, device: Device, batch_size: int) -> Influence:
     """How the draws move the first output, of `size` numbers, on these inputs."""
-    draft = Draft(model)
-    flat = draft.op("Reshape", draft.graph.outputs[0], [0, -1])
-    draft.graph.outputs = [draft.op("Slice", flat, [0], [2**62], [1], [math.ceil(size / _MOST_OUTPUTS) | 1])]
-    engine = Engine(draft.finish(prune=True), bank, device, batch_size)
+    editor = GraphEditor(model)
+    flat = editor.op("Reshape", editor.graph.outputs[0], [0, -1])
+    editor.graph.outputs = [editor.op("Slice", flat, [0], [2**62], [1], [math.ceil(size / _MOST_OUTPUTS) | 1])]
+    engine = Engine(editor.finish(prune=True), bank, device, batch_size)
     draws = np.tile(np.arange(len(bank)), (len(next(iter(feeds.values()))), 1))
     with stage("Measuring the draws' influence", draws.size) as advance:
         outputs = engine.run(engine.start(feeds), draws, advance)

@@ -25,7 +25,7 @@ _BATCH_BYTES = {False: 2**22, True: 2**26}  # of input in one batch; on a CPU, s
 
 
 @dataclass(frozen=True)
-class Subject:
+class EvalModel:
     model: Model  # if there is a task, its first output is that of `passes.head`
     output: OutputSpec
     preprocessing: Preprocessing
@@ -46,7 +46,7 @@ class Subject:
     def assumed(self) -> bool:
         return self.output.assumed
 
-    def edited(self, model: Model) -> "Subject":
+    def edited(self, model: Model) -> "EvalModel":
         """The same for a rewritten version of the model, whose outputs mean what they did."""
         headed = with_head(model, self.output, self.preprocessing) if self.task else model
         return replace(self, model=headed)
@@ -72,9 +72,9 @@ def refuse_bundle(model: Model) -> None:
         raise LrxError("The model is a bundle, which is for deployment. Give the model that it was made from.")
 
 
-def prepare(model: Model, task: str | None, preprocessing: Preprocessing) -> Subject:
+def prepare(model: Model, task: str | None, preprocessing: Preprocessing) -> EvalModel:
     refuse_bundle(model)
-    return Subject(model, describe_output(model, task, preprocessing), preprocessing).edited(model)
+    return EvalModel(model, describe_output(model, task, preprocessing), preprocessing).edited(model)
 
 
 def best_batch_size(model: Model, device: Device, wanted: int | None = None) -> int:
