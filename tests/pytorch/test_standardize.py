@@ -11,6 +11,7 @@ from torch.nn import functional as F
 
 from lrx.api.export import export
 from lrx.core.errors import LrxError
+from lrx.pytorch.scaling_search import scaled_columns
 
 RNG = np.random.default_rng(0)
 ROWS = 400
@@ -93,3 +94,30 @@ def test_a_scaling_that_the_user_gives_is_kept_and_the_rest_is_tested():
     assert (found["std"], found["target_std"]) == ([7], 1)
     found = stored(fitted(X, Y / 100), Y, target_mean=0, target_std=100)
     assert (found["std"], found["target_std"]) == ([1, 1, 1, 1], 100)
+
+
+def test_a_mix_that_no_single_change_leads_to_is_found():
+    raw = np.random.default_rng(1).normal(5, 2, (50, 6))
+    true = np.array([True, False, True, False, False, True])
+
+    def loss(inputs):
+        """Near the usual rules, the slope leads to another mix, which fits hardly better than they do."""
+        choice = inputs[0] != raw[0]
+        wrong = np.count_nonzero(choice != true)
+        if wrong <= 2:
+            return np.full(50, 0.1 + 0.1 * wrong)
+        return 0.7 + (np.resize([0.3, -0.31], 50) if not choice[0] and choice[1:].all() else np.zeros(50))
+
+    finding = scaled_columns(raw, standardised(raw), [loss])
+    assert finding.scaled.tolist() == true.tolist()
+
+
+def test_two_scalings_that_answer_differently_and_fit_alike_are_not_settled():
+    raw = np.random.default_rng(1).normal(5, 2, (50, 2))
+
+    def loss(inputs):
+        first_is_raw = inputs[0, 0] == raw[0, 0]
+        second_is_raw = inputs[0, 1] == raw[0, 1]
+        return 0.6 + second_is_raw + first_is_raw * np.resize([0.3, -0.31], 50)
+
+    assert scaled_columns(raw, standardised(raw), [loss]).doubtful == (0,)

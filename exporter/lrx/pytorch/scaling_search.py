@@ -13,6 +13,8 @@ _Measure = Callable[[Array], Array]  # the same, from one bool for each column: 
 
 _SWEEPS = 3
 _SINGLY_TRIED = 128  # columns. Each costs runs of the model; in a wider table the rest go with their kind.
+_RESTARTS = 8
+_OTHER_ANSWERS = 0.08  # a mean change in the rows' losses, where 1 is the loss of a model that has learnt nothing
 _STANDARD_ERRORS = 3
 _RELATIVE_GAIN = 0.02
 _ABSOLUTE_GAIN = 0.002
@@ -38,15 +40,32 @@ def scaled_columns(raw: Array, standardised: Array, losses: Sequence[Loss]) -> F
     measures = [partial(_measure, loss, raw, standardised) for loss in losses]
     measure = measures[-1]
     by_rule = _first_unless_beaten(measure, rules)
-    searched = []
-    for choice in np.unique([everything, ~everything, by_rule], axis=0):
+    found = _search(measures, [everything, ~everything, by_rule], columns)
+    if _other_answers(measure(found), measure(by_rule)):
+        # Several raw columns make local minima, since correcting one of them alone need not help.
+        random_choices = np.random.default_rng(0).random((_RESTARTS, len(found))) < 0.5
+        found = _search(measures, [found, *random_choices], columns)
+    best = _simplified(measure, found, by_rule)
+    if clearly_lower(measure(best), measure(by_rule)):
+        return Finding(best, _doubtful(measure, best, columns))
+    if _other_answers(measure(found), measure(by_rule)):
+        return Finding(by_rule, tuple(np.flatnonzero(found != by_rule).tolist()))
+    return Finding(by_rule)
+
+
+def _search(measures: Sequence[_Measure], starts: Sequence[Array], columns: Array) -> Array:
+    """The best choice that can be reached from any of `starts`."""
+    ends = []
+    for choice in np.unique(starts, axis=0):
         for guide in measures:
             choice = _descend(guide, choice, columns)
-        searched.append(choice)
-    best = _simplified(measure, min(searched, key=lambda choice: _mean(measure(choice))), by_rule)
-    if not clearly_lower(measure(best), measure(by_rule)):
-        return Finding(by_rule)
-    return Finding(best, _doubtful(measure, best, columns))
+        ends.append(choice)
+    return min(ends, key=lambda choice: _mean(measures[-1](choice)))
+
+
+def _other_answers(losses: Array, others: Array) -> bool:
+    """Whether the rows' losses differ so much that the model must be answering differently."""
+    return bool(np.abs(losses - others).mean() > _OTHER_ANSWERS)
 
 
 def clearly_lower(losses: Array, others: Array) -> bool:
