@@ -18,8 +18,8 @@ from lrx.core.tasks import Task
 from lrx.data.labels.class_lists import with_classes
 from lrx.data.readers.numpy_files import read_npz
 from lrx.data.readers.tables import standardization
-from lrx.pytorch.containers import identify
-from lrx.pytorch.quiet import exclusive
+from lrx.pytorch.isolation import isolated
+from lrx.pytorch.loading.file_formats import identify
 
 if TYPE_CHECKING:
     from torch import nn
@@ -105,16 +105,18 @@ def export(
         require_same_origin(path, origin)
     named = with_classes(named, classes)
     arrays = _read_example(Path(example)) if isinstance(example, str | os.PathLike) else example
-    with exclusive():
+    with isolated():
         stored = named if standardize is None else _standardized(standardize, named, kind)
         with stage("Starting PyTorch"):
-            from lrx.pytorch.convert import Inputs, convert
-            from lrx.pytorch.source import Request, Table
+            from lrx.pytorch.loading.torch_model import LoadOptions, TrainingTable
+            from lrx.pytorch.stages import InputOptions, convert
 
-        request = Request(arch, arch_args or {}, key, trust)
-        table = None if standardize is None else Table(Path(standardize), named.named, named.target_std is not None)
-        inputs = Inputs(arrays, input_shape, free_axes, fixed_batch, table)
-        done = convert(model, path, request, inputs, stored, kind, seed, origin)
+        options = LoadOptions(arch, arch_args or {}, key, trust)
+        table = (
+            None if standardize is None else TrainingTable(Path(standardize), named.named, named.target_std is not None)
+        )
+        inputs = InputOptions(arrays, input_shape, free_axes, fixed_batch, table)
+        done = convert(model, path, options, inputs, stored, kind, seed, origin)
     return ExportResult(
         output=path,
         architecture=done.architecture,

@@ -1,1 +1,1 @@
-"""Checkpoint to module to ONNX. The only importer of torch."""
+"""PyTorch models become ONNX: `stages.py` has the steps. This is the only package that imports torch."""

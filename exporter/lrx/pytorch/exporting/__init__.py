@@ -1,0 +1,1 @@
+"""From a loaded module to a verified ONNX graph."""

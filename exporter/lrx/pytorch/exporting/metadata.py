@@ -1,0 +1,48 @@
+"""What the exported file says about its data."""
+
+import json
+
+from lrx.core.errors import LrxError
+from lrx.core.preprocessing import METADATA_KEY, Preprocessing
+from lrx.core.tasks import TASK_KEY, Task
+from lrx.core.tensors import SHAPES_KEY
+from lrx.pytorch.exporting.inputs.shape_plan import ShapePlan
+from lrx.pytorch.exporting.tracing.exporters import ExportJob
+
+
+def metadata(job: ExportJob, named: Preprocessing, task: Task | None) -> dict[str, str]:
+    shapes = {name: list(tensor.shape[1:]) for name, tensor in zip(job.inputs, job.plan.traced.values(), strict=True)}
+    entries = {METADATA_KEY: _own_preprocessing(job).overridden_by(named).to_json(), SHAPES_KEY: json.dumps(shapes)}
+    task = task or job.source.task
+    return entries | ({TASK_KEY: task.value} if task else {})
+
+
+def _own_preprocessing(job: ExportJob) -> Preprocessing:
+    """The model's own preprocessing. Exported at another size than its own, it still crops the same fraction."""
+    own, published = job.source.preprocessing, job.source.input_shape
+    sides = next(iter(job.plan.traced.values())).shape[2:]
+    if published is None or len(sides) != 2:
+        return own
+    return own.for_image_size(sides, published[1:])
+
+
+def require_matching_sizes(named: Preprocessing, plan: ShapePlan) -> None:
+    """Refuse now what every later command would."""
+    reference = plan.references[0]
+    row, answer = next(iter(reference.inputs.values())).shape[1:], next(iter(reference.outputs.values())).shape[1:]
+    outputs = {*answer[:1], *answer[-1:]} or {1}
+    if named.classes and len(named.classes) not in outputs | ({2} if outputs == {1} else set()):
+        raise LrxError(f"--classes: names {len(named.classes)} classes, but the model's output is {list(answer)}.")
+    if named.columns and len(named.columns) != row.numel():
+        raise LrxError(
+            f"The table has {len(named.columns)} feature columns, but the model takes {row.numel()}. "
+            "Check --columns, --target and --standardize."
+        )
+    side = sorted(row)[1] if len(row) == 3 and not plan.free else 0  # wherever the channels come
+    if named.resize is not None and named.resize < side:
+        raise LrxError(f"--resize {named.resize}: is smaller than the model's images. Give {side} or more.")
+    for flag, values in (("--mean", named.mean), ("--std", named.std)):
+        if values and len(values) not in (1, *row[:1], *row[-1:], row.numel()):
+            raise LrxError(
+                f"{flag}: has {len(values)} values, but the model's input is {list(row)}. Give one a channel."
+            )

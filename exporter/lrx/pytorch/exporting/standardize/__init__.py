@@ -1,0 +1,1 @@
+"""Finding the scaling that a model of tabular data was trained with."""

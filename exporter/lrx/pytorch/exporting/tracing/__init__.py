@@ -1,0 +1,1 @@
+"""Running PyTorch's ONNX exporters."""

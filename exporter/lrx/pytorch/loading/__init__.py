@@ -1,0 +1,1 @@
+"""From a file, a folder or a name to a module that is ready to export."""

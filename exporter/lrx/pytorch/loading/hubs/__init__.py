@@ -1,0 +1,1 @@
+"""The models of torchvision, timm and transformers, with their preprocessing."""

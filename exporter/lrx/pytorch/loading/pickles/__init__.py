@@ -1,0 +1,1 @@
+"""Reading what torch.save wrote, without running code from the file."""
