@@ -3,7 +3,7 @@ import pytest
 
 import lrx
 from lrx.graph.files import load
-from lrx.graph.overlap import handover
+from lrx.graph.shared_prefix import shared_prefix_outputs
 from tests.graphs import normal, run, saved
 
 TEXT = """g (float[N, 64] x) => (float[N, 5] y) {{
@@ -31,7 +31,7 @@ def nudged(name):
 def test_only_what_both_models_compute_alike_runs_once(alpha, changed, shared):
     saved("old.onnx", TEXT.format(alpha=0.1), **WEIGHTS)
     saved("new.onnx", TEXT.format(alpha=alpha), **WEIGHTS | changed)
-    assert handover(load("new.onnx"), load("old.onnx")) == shared
+    assert shared_prefix_outputs(load("new.onnx"), load("old.onnx")) == shared
     x = normal(21, 64)
     (new,), (old,) = run("new.onnx", x=x), run("old.onnx", x=x)
     result = lrx.check("new.onnx", (x, old.argmax(axis=1)), against="old.onnx", batch_size=8)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from lrx.evaluate.shapes import measure_dtypes, measure_shapes
-from lrx.graph.inference import inferred
+from lrx.graph.shape_inference import inferred
 from tests.graphs import model, normal, run
 
 POOL = "MaxPool<kernel_shape = [2, 2], strides = [2, 2], pads = [1, 1, 1, 1], ceil_mode = 1>"

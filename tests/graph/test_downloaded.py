@@ -13,7 +13,7 @@ from lrx.graph.layers import find_layers
 from lrx.lowrank.costs import Pair
 from lrx.lowrank.svd import as_matrix, decompose, projected
 from lrx.mcbn.layout import freed
-from lrx.passes.norm_inputs import fingerprint
+from lrx.passes.fingerprint import fingerprint
 from lrx.passes.pairs import Form, replace_layers
 from tests.graphs import model, norm_weights, normal, proto, run, saved, truncated
 

@@ -6,7 +6,8 @@ from hypothesis import strategies as st
 
 import lrx
 from lrx.graph.files import load
-from lrx.passes.norm_inputs import expose, fingerprint, restore, select_norms
+from lrx.passes.fingerprint import fingerprint
+from lrx.passes.norm_inputs import expose_statistics, restore_statistics, select_norms
 from tests.graphs import model, norm_weights, normal, run, saved
 
 
@@ -37,14 +38,14 @@ def chains(draw):
 def test_an_mcbn_model_fed_its_running_statistics_equals_the_original(case):
     source, x, running = case
     norms = select_norms(source)
-    exposed, (expected,) = expose(source, norms), run(source, t0=x)
+    exposed, (expected,) = expose_statistics(source, norms), run(source, t0=x)
     feeds = {
         k: v.astype(np.float32)
         for norm, both in zip(norms, running, strict=True)
         for k, v in zip(norm.keys, both, strict=True)
     }
     np.testing.assert_allclose(run(exposed, t0=x, **feeds)[0], expected, atol=5e-3 if x.dtype == np.float16 else 1e-6)
-    plain, found = restore(exposed)
+    plain, found = restore_statistics(exposed)
     np.testing.assert_array_equal(run(plain, t0=x)[0], expected)
     assert [norm.keys for norm in found] == [norm.keys for norm in norms]
     assert fingerprint(plain) == fingerprint(source)

@@ -19,7 +19,7 @@ from lrx.graph.model import Model
 from lrx.lowrank.costs import Pair, forms, sides
 from lrx.lowrank.svd import as_matrix, decompose, projected
 from lrx.mcbn.layout import freed
-from lrx.passes.norm_inputs import expose
+from lrx.passes.norm_inputs import expose_statistics
 from lrx.passes.pairs import replace_layers
 from tests.graphs import to_proto
 
@@ -42,7 +42,7 @@ def through_the_passes(source):
     result = replace_layers(source, [projected(x, pair, decompose(as_matrix(x, pair.form))) for x, pair in pairs])
     usable = [norm for norm in norms if not norm.skip_reason]
     feeds = {key: w.values for norm in usable for key, w in zip(norm.keys, norm.weights[2:], strict=True)}
-    return to_proto(expose(result, usable)), feeds, [x.skip_reason for x in (*layers, *norms)]
+    return to_proto(expose_statistics(result, usable)), feeds, [x.skip_reason for x in (*layers, *norms)]
 
 
 @pytest.mark.parametrize("case", operator_cases())

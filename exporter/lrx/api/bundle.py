@@ -17,8 +17,8 @@ from lrx.core.tasks import Task
 from lrx.data.options import DataKeywords
 from lrx.evaluate.eval_model import best_batch_size
 from lrx.evaluate.shapes import example_feeds
+from lrx.graph.extraction import extract
 from lrx.graph.model import Model
-from lrx.graph.parts import extract
 from lrx.mcbn.draws import DEFAULT_PASSES, Method, Schedule
 from lrx.mcbn.engine import Engine
 from lrx.mcbn.layout import freed, layout_of

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
-from lrx.api.normalising import normalised
+from lrx.api.canonical_form import canonical
 from lrx.core import provenance
 from lrx.core.cpus import limit_library_threads
 from lrx.core.errors import LrxError
@@ -25,15 +25,15 @@ from lrx.graph.batch_first import batch_first_arrays, moved_inputs, with_own_inp
 from lrx.graph.files import load, save, side_files
 from lrx.graph.layers import Norm, find_norms, inlined
 from lrx.graph.model import Model
-from lrx.graph.stored_weights import weight_with_nan
-from lrx.passes.norm_inputs import restore
+from lrx.graph.nan_weights import weight_with_nan
+from lrx.passes.norm_inputs import restore_statistics
 from lrx.runtime.session import Session, load_error
 
 
 @dataclass(frozen=True)
 class LoadedModel:
     path: Path
-    model: Model  # plain: an MCBN model has its running statistics back in place; see also `normalised`
+    model: Model  # plain: an MCBN model has its running statistics back in place; see also `canonical`
     exposed: list[Norm] | None  # the norms whose statistics the file takes as inputs
     preprocessing: Preprocessing
     options: DataOptions
@@ -68,7 +68,7 @@ def open_model(
     limit_library_threads()
     options = options or DataOptions()
     file = _only_model(prefer_default) if path is None else Path(path)
-    model, exposed = restore(inlined(load(file)))
+    model, exposed = restore_statistics(inlined(load(file)))
     if not model.inputs:
         raise LrxError(f"{file}: the model takes no input.")
     if not allow_nan and (damaged := weight_with_nan(model)):
@@ -76,7 +76,7 @@ def open_model(
             f"{file}: its weights {damaged} hold NaN, so the model is damaged. Export a checkpoint from before "
             "training diverged."
         )
-    model = normalised(model, file)
+    model = canonical(model, file)
     if exposed:
         outputs = {norm.output for norm in exposed}
         exposed = [norm for norm in find_norms(model) if norm.output in outputs]

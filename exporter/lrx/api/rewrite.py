@@ -27,7 +27,7 @@ from lrx.lowrank.plan import plan_ranks
 from lrx.lowrank.ranks_file import write_ranks
 from lrx.lowrank.sensitivity import measure_sensitivity
 from lrx.lowrank.svd import singular_values
-from lrx.passes.norm_inputs import expose, select_norms
+from lrx.passes.norm_inputs import expose_statistics, select_norms
 from lrx.rewriting.goal import RankGoal, one_goal, stated_ranks
 from lrx.rewriting.search import require_enough_data, smallest_within
 from lrx.rewriting.stages import Rewritten, fit_pairs, run_stages
@@ -139,7 +139,7 @@ def rewrite(
 
     sampled = _same_norms(done.model, norms)
     with all_or_none():
-        write_model(expose(done.model, sampled) if sampled else done.model, path, loaded.model, origin)
+        write_model(expose_statistics(done.model, sampled) if sampled else done.model, path, loaded.model, origin)
         if ranks_path:
             write_ranks(done.plan.pairs, ranks_path)
 

@@ -6,8 +6,8 @@ from itertools import accumulate
 
 from lrx.core.tensors import Feeds
 from lrx.evaluate.shapes import measure_shapes
+from lrx.graph.extraction import Segments
 from lrx.graph.model import Model
-from lrx.graph.segments import Segments
 from lrx.runtime.devices import Device
 from lrx.runtime.session import Session
 

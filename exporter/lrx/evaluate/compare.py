@@ -14,10 +14,10 @@ from lrx.evaluate.drop import DropMeter
 from lrx.evaluate.eval_model import EvalModel, finite
 from lrx.evaluate.scores import Accuracy, Closeness, Tally
 from lrx.evaluate.shapes import example_feeds, one_input_bytes
-from lrx.graph.inference import inferred
+from lrx.graph.extraction import extract
 from lrx.graph.model import Model
-from lrx.graph.overlap import handover
-from lrx.graph.parts import extract
+from lrx.graph.shape_inference import inferred
+from lrx.graph.shared_prefix import shared_prefix_outputs
 from lrx.runtime.devices import Device
 from lrx.runtime.session import Session
 
@@ -132,7 +132,7 @@ def _require_named_labels(batch: Batch, other: Batch, order: Array, task: Task |
 
 def _sharing(model: Model, reference: Model) -> list[Model]:
     """Both, cut so that the reference hands over what they compute alike, where that is a little for each input."""
-    names = handover(model, reference)
+    names = shared_prefix_outputs(model, reference)
     own = [spec.name for spec in model.outputs]
     if not names or model.fixed_batch or set(names) & set(own):
         return [model, reference]

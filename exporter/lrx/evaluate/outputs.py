@@ -11,9 +11,9 @@ from lrx.core.progress import note
 from lrx.core.tasks import TASK_KEY, Task
 from lrx.core.tensors import Array, Feeds
 from lrx.evaluate.shapes import example_feeds, measure_shapes
-from lrx.graph.endings import closing_nonlinearities, final_activation
+from lrx.graph.extraction import extract
 from lrx.graph.model import Model
-from lrx.graph.parts import extract
+from lrx.graph.output_activation import closing_nonlinearities, final_activation
 from lrx.runtime.session import Session
 
 _PROBE_SCALES = (1.0, -4.0, 50.0)  # large inputs drive a logit out of the range of a probability

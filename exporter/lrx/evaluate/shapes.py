@@ -8,9 +8,9 @@ import numpy as np
 
 from lrx.core.progress import note
 from lrx.core.tensors import SHAPES_KEY, Feeds, TensorSpec
-from lrx.graph.inference import inferred
+from lrx.graph.extraction import extract, shapes_of
 from lrx.graph.model import Model
-from lrx.graph.parts import extract, shapes_of
+from lrx.graph.shape_inference import inferred
 from lrx.runtime.session import Session
 
 Shapes = dict[str, tuple[int, ...]]

@@ -23,9 +23,9 @@ _ADAPTER = f"{OWN_PREFIX}batch_first"
 
 def with_batch_first(model: Model) -> Model:
     """`model` with the batch as the first axis of every input. An input without one is repeated for each row."""
-    batch = batch_dim(model.fed)
-    axes = {value.name: batch_axis(value, batch) for value in model.fed}
-    moved = [value for value in model.fed if axes[value.name] != 0]
+    batch = batch_dim(model.input_declarations)
+    axes = {value.name: batch_axis(value, batch) for value in model.input_declarations}
+    moved = [value for value in model.input_declarations if axes[value.name] != 0]
     if not moved or all(axis is None for axis in axes.values()):
         return model
     editor = GraphEditor(model)
@@ -55,7 +55,7 @@ def with_own_inputs(model: Model) -> Model:
         return model
     editor = GraphEditor(model)
     moved = _moved(model)
-    batch = batch_dim(model.fed)  # which an edit may have freed
+    batch = batch_dim(model.input_declarations)  # which an edit may have freed
     for axis, value in moved:
         own = _detached(editor, value.name)
         own.dtype = declared_spec(value).dtype

@@ -15,7 +15,16 @@ from onnx import helper, numpy_helper
 
 from lrx.core.errors import LrxError
 from lrx.core.tensors import Array
-from lrx.graph.model import LARGE, OWN_PREFIX, STANDARD_DOMAINS, Model, copied, nested_nodes, refer, subgraphs
+from lrx.graph.model import (
+    LARGE,
+    OWN_PREFIX,
+    STANDARD_DOMAINS,
+    Model,
+    copied,
+    nested_nodes,
+    set_external_data,
+    subgraphs,
+)
 
 _AXES_BECAME_AN_INPUT = {"ReduceSum": 13, "Unsqueeze": 13, "ReduceMean": 18}  # in this opset
 
@@ -78,12 +87,12 @@ class GraphEditor:
         self._taken.add(name)
         return name
 
-    def release(self, name: str, *, unless: bool = False) -> None:
+    def free_name(self, name: str, *, unless: bool = False) -> None:
         """Free the name of a node or a stored tensor that the edit removes, for the one that takes its place."""
         if not unless and not (name in self.tensors and self.tensors[name].inputs):
             self._taken.discard(name)
 
-    def claim(self, name: str) -> None:
+    def reserve_output_name(self, name: str) -> None:
         """Free `name` for a new output, by renaming the computed tensor that has it."""
         if name in self.tensors and not self.tensors[name].inputs:
             raise LrxError(f"The model has an input or weight called {name}, which lrx needs as an output's name.")
@@ -245,6 +254,6 @@ def _store(tensor: gs.Constant, blobs: dict[str, Array]) -> onnx.TensorProto:
         return numpy_helper.from_array(values, tensor.name)
     header = onnx.TensorProto(name=tensor.name, dims=values.shape)
     header.data_type = helper.np_dtype_to_tensor_dtype(values.dtype)
-    refer(header, tensor.name, values.nbytes)
+    set_external_data(header, tensor.name, values.nbytes)
     blobs[tensor.name] = values.reshape(-1).view(np.uint8)
     return header

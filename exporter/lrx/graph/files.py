@@ -19,7 +19,7 @@ from onnx.external_data_helper import ExternalDataInfo, uses_external_data
 from lrx.core.errors import LrxError, first_line
 from lrx.core.files import PathLike, all_or_none, atomic, behind_links, existing_file, on_failure, on_success, staging
 from lrx.core.tensors import Array
-from lrx.graph.model import LARGE, Model, copied, refer, stored_tensors
+from lrx.graph.model import LARGE, Model, copied, set_external_data, stored_tensors
 
 SINGLE_FILE_LIMIT = 2**31 - 2**24  # protobuf's limit, less room for its framing
 _ALIGNMENT = 2**16  # lets ONNX Runtime map each tensor, on Windows too
@@ -190,7 +190,7 @@ def _spill(model: Model, target: Path) -> onnx.ModelProto:
         for tensor in filter(uses_external_data, proto.graph.initializer):
             blob = model.blobs[tensor.name]
             out.write(bytes(-out.tell() % _ALIGNMENT))
-            refer(tensor, side.name, blob.nbytes, out.tell())
+            set_external_data(tensor, side.name, blob.nbytes, out.tell())
             out.write(blob.data)
     staged.replace(side)
     return proto

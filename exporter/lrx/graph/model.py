@@ -37,10 +37,10 @@ class Model:
         held = dict(blobs or {})
         for tensor in proto.graph.initializer:
             if tensor.name in held:
-                refer(tensor, tensor.name, held[tensor.name].nbytes)
+                set_external_data(tensor, tensor.name, held[tensor.name].nbytes)
             elif len(raw := tensor.raw_data) >= LARGE:
                 held[tensor.name] = np.frombuffer(raw, np.uint8)
-                refer(tensor, tensor.name, len(raw))
+                set_external_data(tensor, tensor.name, len(raw))
         return cls(copied(proto), held)  # protobuf frees cleared fields only with their whole message
 
     @cached_property
@@ -48,14 +48,14 @@ class Model:
         return {tensor.name: tensor for tensor in self.proto.graph.initializer}
 
     @cached_property
-    def fed(self) -> list[onnx.ValueInfoProto]:
+    def input_declarations(self) -> list[onnx.ValueInfoProto]:
         """The declarations of `inputs`, which also name their free axes."""
         return [value for value in self.proto.graph.input if value.name not in self.initializers]
 
     @cached_property
     def inputs(self) -> tuple[TensorSpec, ...]:
         """The inputs that must be fed."""
-        return tuple(map(declared_spec, self.fed))
+        return tuple(map(declared_spec, self.input_declarations))
 
     @cached_property
     def outputs(self) -> tuple[TensorSpec, ...]:
@@ -64,7 +64,7 @@ class Model:
     @cached_property
     def fixed_batch(self) -> int | None:
         """The batch size, where the model takes only one."""
-        batch = batch_dim(self.fed)
+        batch = batch_dim(self.input_declarations)
         return batch if isinstance(batch, int) else None
 
     @property
@@ -113,7 +113,7 @@ def without_shapes(proto: onnx.ModelProto) -> onnx.ModelProto:
     return copy
 
 
-def refer(tensor: TensorProto, location: str, length: int, offset: int = 0) -> None:
+def set_external_data(tensor: TensorProto, location: str, length: int, offset: int = 0) -> None:
     """Make `tensor` a reference to bytes kept elsewhere."""
     tensor.ClearField("raw_data")
     tensor.ClearField("external_data")

@@ -21,7 +21,7 @@ from lrx.lowrank.costs import Pair, taps
 from lrx.lowrank.job import PairingJob
 from lrx.lowrank.solve import Regression, SolverOptions, solve
 from lrx.lowrank.svd import as_kernels, as_matrix
-from lrx.passes.pairs import Drift, Factors, Form, replace_layers
+from lrx.passes.pairs import Factors, Form, OutputChange, replace_layers
 from lrx.runtime.context import Context
 
 _MEMORY = 3 * 2**30  # bytes of activations held between layers, for the two models together
@@ -119,7 +119,7 @@ def _fit(
     halves = (found.first / undo,) if found.second is None else _balanced(found.first, found.second / undo)
     mean = found.matrix / scale[:, None] @ rows.mean + layer.bias
     predicted = rows.x[some] @ found.matrix.T.astype(np.float32)
-    drift = Drift(mean - old_mean, old_var, predicted.var(axis=0) / scale**2)
+    drift = OutputChange(mean - old_mean, old_var, predicted.var(axis=0) / scale**2)
     precision = np.float64 if layer.kernel.dtype == np.float64 else np.float32  # they are held until all are fitted
     kernels = as_kernels(layer, form, *(half.astype(precision) for half in halves))
     gate = None if problem.gate is None else problem.gate[some]

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from lrx.evaluate.timing import race
+from lrx.graph.extraction import extract
 from lrx.graph.layers import Layer
 from lrx.graph.model import Model
-from lrx.graph.parts import extract
 from lrx.lowrank.costs import Footprint, Pair, sides
 from lrx.lowrank.svd import as_kernels
 from lrx.passes.pairs import Factors, replace_layers

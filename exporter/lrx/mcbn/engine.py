@@ -16,11 +16,11 @@ import numpy as np
 from lrx.core.progress import Advance
 from lrx.core.tensors import Array, Feeds
 from lrx.graph.editor import GraphEditor
+from lrx.graph.extraction import extract
 from lrx.graph.model import Model
-from lrx.graph.parts import extract
 from lrx.mcbn.bank import Bank
 from lrx.mcbn.layout import freed, layout_of
-from lrx.passes.norm_inputs import expose, with_statistics
+from lrx.passes.norm_inputs import expose_statistics, with_statistics
 from lrx.passes.stacking import boundary, stack_draws
 from lrx.runtime.devices import Device
 from lrx.runtime.session import Session
@@ -82,7 +82,7 @@ class Engine:
         return [tensor.name for tensor in crossing]
 
     def _run_folded(self, state: Feeds, draws: Array, advance: Advance) -> Array:
-        outputs, exposed = None, expose(self._tail, self._bank.norms)
+        outputs, exposed = None, expose_statistics(self._tail, self._bank.norms)
         for draw in _used(draws):
             statistics = {key: values[draw] for key, values in self._feeds.items()}
             session = Session(with_statistics(exposed, statistics), self._device, spin=True)

@@ -9,8 +9,8 @@ from lrx.core.errors import LrxError
 from lrx.core.tensors import Array, Feeds
 from lrx.evaluate.shapes import example_feeds
 from lrx.graph.batch_first import shared_inputs
+from lrx.graph.extraction import extract
 from lrx.graph.model import Model, nested_nodes
-from lrx.graph.parts import extract
 from lrx.mcbn.layout import freed
 from lrx.runtime.session import Session
 

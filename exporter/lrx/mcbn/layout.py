@@ -6,14 +6,14 @@ from lrx.core.errors import LrxError, OutOfMemoryError
 from lrx.evaluate.shapes import example_feeds, measure_dtypes, measure_shapes
 from lrx.graph.batch_first import shared_inputs
 from lrx.graph.constants import dependents
+from lrx.graph.dynamic_batch import with_dynamic_batch
 from lrx.graph.editor import GraphEditor
-from lrx.graph.free_batch import with_free_batch
+from lrx.graph.extraction import extract
 from lrx.graph.layers import Norm
 from lrx.graph.model import Model
-from lrx.graph.parts import extract
 from lrx.passes.stacking import Layout
-from lrx.runtime.agreement import same_values
 from lrx.runtime.session import Session
+from lrx.runtime.tolerance import same_values
 
 _ROWS = (2, 3)
 _SEQUENCES = ("SplitToSequence", "SequenceConstruct", "SequenceInsert", "SequenceErase", "SequenceMap", "Loop")
@@ -23,7 +23,7 @@ def freed(model: Model) -> Model | None:
     """`model` with a free batch size, or None if that changes its answers or stops it from running."""
     if model.fixed_batch is None:
         return model
-    free = with_free_batch(model)
+    free = with_dynamic_batch(model)
     name = model.outputs[0].name
     try:
         fixed_session = Session(extract(model, [name]), optimize=False)

@@ -16,7 +16,7 @@ from lrx.graph.model import Model
 from lrx.mcbn.bank import Bank
 from lrx.mcbn.calibration import Calibration, Holdout, Quantiles, Settings, uncertainties
 from lrx.mcbn.fast_draws import Influence
-from lrx.passes.norm_inputs import fingerprint
+from lrx.passes.fingerprint import fingerprint
 
 FORMAT_VERSION = 3
 _PARAMETERS = ("temperature", "noise", "spread")

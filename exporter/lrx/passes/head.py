@@ -13,8 +13,8 @@ from lrx.core.outputs import OutputSpec, Values
 from lrx.core.preprocessing import Preprocessing
 from lrx.core.tasks import Task
 from lrx.graph.editor import GraphEditor
-from lrx.graph.endings import activation_node
 from lrx.graph.model import Model
+from lrx.graph.output_activation import activation_node
 
 _TINY = np.array(1e-30, np.float32)
 _ABOVE_ONE = np.nextafter(np.array(1, np.float32), np.float32(2))

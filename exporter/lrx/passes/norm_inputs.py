@@ -5,7 +5,6 @@ uncertainty. The trained running statistics go into its metadata, where no runti
 """
 
 import base64
-import hashlib
 import json
 from collections.abc import Sequence
 
@@ -18,11 +17,10 @@ from lrx.core.errors import LrxError
 from lrx.core.tensors import Feeds
 from lrx.graph.editor import GraphEditor
 from lrx.graph.layers import Norm, find_norms, matching
-from lrx.graph.model import Model, copied, stored_tensors
+from lrx.graph.model import Model, copied
 
 METADATA_KEY = "lrx.mcbn"
 FORMAT_VERSION = 1
-_FINGERPRINT_KEY = "lrx.fingerprint"  # the digest of these weights, and the fingerprint that stands for it
 
 
 def select_norms(model: Model, globs: Sequence[str] = ()) -> list[Norm]:
@@ -39,7 +37,7 @@ def select_norms(model: Model, globs: Sequence[str] = ()) -> list[Norm]:
     raise LrxError(f"No BatchNorm layer can be sampled. {chosen[0].name}: {chosen[0].skip_reason}.")
 
 
-def expose(model: Model, norms: Sequence[Norm]) -> Model:
+def expose_statistics(model: Model, norms: Sequence[Norm]) -> Model:
     """The MCBN model: each norm's mean and variance become float32 inputs named by `Norm.keys`."""
     editor, running = GraphEditor(model), {}
     for norm in norms:
@@ -53,7 +51,7 @@ def expose(model: Model, norms: Sequence[Norm]) -> Model:
     return editor.finish().with_metadata({METADATA_KEY: json.dumps({"version": FORMAT_VERSION, "running": running})})
 
 
-def restore(model: Model) -> tuple[Model, list[Norm] | None]:
+def restore_statistics(model: Model) -> tuple[Model, list[Norm] | None]:
     """The model with its running statistics back in place, and the norms that were exposed, if any were."""
     if METADATA_KEY not in model.metadata:
         return model, None
@@ -81,35 +79,6 @@ def with_statistics(exposed: Model, statistics: Feeds) -> Model:
         proto.graph.ClearField("input")
         proto.graph.input.extend(value for value in exposed.proto.graph.input if value.name not in statistics)
     return Model(proto, exposed.blobs)
-
-
-def fingerprint(model: Model) -> str:
-    """A digest of a plain model's weights that their names, their order and a trip through `expose` leave alone."""
-    digest = _digest(model)
-    current, _, original = model.metadata.get(_FINGERPRINT_KEY, "").partition(" ")
-    return original if digest == current else digest
-
-
-def with_fingerprint_of(source: Model, respelled: Model) -> Model:
-    """`respelled`, which computes what `source` does, keeping the fingerprint of `source` while its weights last."""
-    if all(norm.skip_reason for norm in find_norms(source)):  # no statistics can have been recorded from it as it was
-        return respelled
-    original = fingerprint(source)
-    current = _digest(respelled)
-    return respelled.with_metadata({_FINGERPRINT_KEY: None if current == original else f"{current} {original}"})
-
-
-def _digest(model: Model) -> str:
-    norms = [norm for norm in find_norms(model) if not norm.skip_reason]
-    rest = GraphEditor(expose(model, norms)).finish(prune=True)
-    contents = [values for norm in norms for values in norm.parameters[2:]]
-    contents += [
-        rest.blobs[t.name] if t.name in rest.blobs else rest.values(t) for t in stored_tensors(rest.proto.graph)
-    ]
-    digests = {
-        hashlib.sha256(each.reshape(-1).view(np.uint8).data).digest() for each in contents if each.dtype != object
-    }
-    return hashlib.sha256(b"".join(sorted(digests))).hexdigest()
 
 
 def _running(model: Model) -> dict[str, onnx.TensorProto]:

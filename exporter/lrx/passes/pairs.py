@@ -34,7 +34,7 @@ class Form(Choice):
 
 
 @dataclass(frozen=True, eq=False)
-class Drift:
+class OutputChange:
     """How a layer's output moved when it was fitted, per channel and before `Factors.shift`."""
 
     mean: Array  # new − old
@@ -50,7 +50,7 @@ class Factors:
     kernels: tuple[Array, ...]
     form: Form = Form.CHANNEL
     shift: Array | None = None  # [outputs], added to the layer's output
-    drift: Drift | None = None
+    output_change: OutputChange | None = None
 
     def at(self, output: str) -> "Factors":
         """The same, for the copy of the layer that makes `output`."""
@@ -79,7 +79,7 @@ def _chain(
     assert layer.weight is not None
     names = [f"{layer.name}.first", f"{layer.name}.second"] if len(factors.kernels) == 2 else [layer.name]
     if len(names) == 1:
-        editor.release(node.name)
+        editor.free_name(node.name)
     for name, kernel, attrs in zip(names, factors.kernels, _attributes(factors), strict=True):
         stored = _factor(editor, f"{name}.weight", kernel.T if layer.op == "MatMul" else kernel, layer.weight, shared)
         if bias is not None and not any(bias is old for old in node.inputs):
@@ -134,8 +134,8 @@ def _shifted_bias(editor: GraphEditor, node: gs.Node, factors: Factors) -> gs.Te
         return bias
     output = node.outputs[0]
     reader = sole_reader(editor, output)
-    if factors.drift and (norm := norm_after(editor, layer, output)):
-        _restate(editor, reader, norm, shift, factors.drift)
+    if factors.output_change and (norm := norm_after(editor, layer, output)):
+        _restate(editor, reader, norm, shift, factors.output_change)
         return bias
     if reader and reader.op == "Add":
         for index, operand in enumerate(reader.inputs):
@@ -146,7 +146,7 @@ def _shifted_bias(editor: GraphEditor, node: gs.Node, factors: Factors) -> gs.Te
     return _like(editor, f"{layer.name}.bias", layer.bias + shift, layer.weight)
 
 
-def _restate(editor: GraphEditor, node: gs.Node, norm: Norm, shift: Array, drift: Drift) -> None:
+def _restate(editor: GraphEditor, node: gs.Node, norm: Norm, shift: Array, drift: OutputChange) -> None:
     """Move a BatchNorm's running statistics with its input, keeping its function but for the shift.
 
     MCBN replaces those statistics by a batch's own, which is sound only while they describe the input.
@@ -157,7 +157,7 @@ def _restate(editor: GraphEditor, node: gs.Node, norm: Norm, shift: Array, drift
     mean, var = mean + drift.mean, np.maximum((var + norm.epsilon) * ratio - norm.epsilon, 0)
     restated = (scale * np.sqrt(var + norm.epsilon), offset + scale * (mean + shift), mean, var)
     for index, (values, like) in enumerate(zip(restated, norm.weights, strict=True), start=1):
-        editor.release(like.source, unless=like.shared)
+        editor.free_name(like.source, unless=like.shared)
         node.inputs[index] = _like(editor, like.source, values, like)
 
 

@@ -87,7 +87,7 @@ def _sum(editor: GraphEditor, x: gs.Tensor) -> gs.Variable:
 def declare_results(editor: GraphEditor, results: dict[str, tuple[gs.Variable, int]], batch: str) -> None:
     """Make the results the graph's only outputs, under their own names."""
     for name, (value, rank) in results.items():
-        editor.claim(name)
+        editor.reserve_output_name(name)
         value.name, value.shape = name, [batch, *[None] * (rank - 1)]
         value.dtype = np.dtype(bool if name == "accept" else np.float32)
     editor.graph.outputs = [value for value, _ in results.values()]

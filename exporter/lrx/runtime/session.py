@@ -16,7 +16,7 @@ from lrx.core.errors import LrxError, first_line, memory_failure
 from lrx.core.progress import note
 from lrx.core.tensors import Array, Feeds
 from lrx.graph.batch_axes import batch_axis, batch_dim
-from lrx.graph.model import OWN_PREFIX, Model, copied, refer
+from lrx.graph.model import OWN_PREFIX, Model, copied, set_external_data
 from lrx.runtime.devices import CPU, CPU_PROVIDER, CUDA_PROVIDER, SILENT, Device
 
 _KEPT_SHAPES = 8  # input shapes with buffers of their own; text of every length would otherwise fill the device
@@ -58,7 +58,7 @@ class Session:
         self.device = device
         self._inputs, self._fixed_batch = model.inputs, model.fixed_batch
         self._names = [spec.name for spec in model.outputs]
-        batch = batch_dim(model.fed)
+        batch = batch_dim(model.input_declarations)
         self._declared_axes = {value.name: batch_axis(value, batch) for value in model.proto.graph.output}
         self._slots: dict[tuple[tuple[int, ...], ...], _Slot] = {}
         self._widest = 0
@@ -207,7 +207,7 @@ def _open(model: Model, device: Device, options: ort.SessionOptions, *, capture:
         if tensor.name in model.blobs:  # numbered, because ONNX Runtime reads a location as a path
             files.append(f"weights{len(files)}")
             buffers.append(model.blobs[tensor.name])
-            refer(tensor, files[-1], buffers[-1].nbytes)
+            set_external_data(tensor, files[-1], buffers[-1].nbytes)
     with _explained("load"):
         if files:
             options.add_external_initializers_from_files_in_memory(files, buffers, [b.nbytes for b in buffers])

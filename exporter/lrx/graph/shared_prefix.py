@@ -8,7 +8,7 @@ from lrx.graph.model import Model, subgraphs
 _RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
 
 
-def handover(model: Model, reference: Model) -> list[str]:
+def shared_prefix_outputs(model: Model, reference: Model) -> list[str]:
     """The computed tensors that `reference` makes exactly as `model` does, and from which `model` goes its own way."""
     ours, theirs = model.proto, reference.proto
     nested = any(True for node in ours.graph.node for _ in subgraphs(node))

@@ -12,15 +12,13 @@ from onnx import TensorProto, helper
 from lrx.core.tensors import Array, Feeds
 from lrx.graph.constants import behind_views, dependents
 from lrx.graph.editor import GraphEditor, upstream
-from lrx.graph.model import FLOATS, LARGE, Model, copied, stored_tensors, subgraphs
-from lrx.graph.parts import extract
+from lrx.graph.extraction import extract
+from lrx.graph.model import FLOATS, LARGE, Model, copied, subgraphs
 
 _WEIGHTED = ("Gemm", "MatMul", "Conv", "ConvTranspose", "BatchNormalization")
-_ARITHMETIC = (*_WEIGHTED, "Add", "Sub", "Mul", "Div", "PRelu")
 _NOT_FOLDED = ("Random", "Bernoulli", "Multinomial", "Dropout", "Quantize", "Dequantize", "Round", "Bit", "::")
 _FILLERS = ("ConstantOfShape", "Expand", "Tile", "Pad", "Concat")
 _UNQUANTISED = (*FLOATS, TensorProto.INT64, TensorProto.INT32, TensorProto.BOOL)  # the integers are shapes and indices
-_BLOCK = 2**20  # numbers searched at a time
 
 
 def without_weight_inputs(model: Model) -> Model:
@@ -64,22 +62,6 @@ def with_weights_folded(model: Model, evaluate: Callable[[Model], Feeds]) -> Mod
     for name, stored in narrowed.items():
         _store(editor, editor.tensor(name), stored, values[name].dtype)
     return editor.finish() if narrowed else model
-
-
-def weight_with_nan(model: Model) -> str | None:
-    """The name of a stored tensor that holds NaN. A lone NaN that no arithmetic reads is a filler, as for Where."""
-    graph = model.proto.graph
-    operands = {name for node in graph.node if node.op_type in _ARITHMETIC for name in node.input}
-    named = list(model.initializers.items())
-    for node in graph.node:
-        named += [(node.output[0], attribute.t) for attribute in node.attribute if attribute.HasField("t")]
-        named += [(tensor.name, tensor) for body in subgraphs(node) for tensor in stored_tensors(body)]
-    for name, tensor in named:
-        if tensor.data_type in FLOATS and (math.prod(tensor.dims) > 1 or name in operands):
-            values = model.values(tensor).reshape(-1)
-            if any(np.isnan(values[start : start + _BLOCK]).any() for start in range(0, values.size, _BLOCK)):
-                return name or "a constant"
-    return None
 
 
 def _weight_operands(editor: GraphEditor) -> list[gs.Tensor]:

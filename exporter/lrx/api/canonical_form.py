@@ -7,15 +7,15 @@ from lrx.core.progress import note
 from lrx.core.tensors import Feeds
 from lrx.evaluate.shapes import example_feeds
 from lrx.graph.batch_first import with_batch_first
+from lrx.graph.constant_folding import with_weights_folded, without_weight_inputs
 from lrx.graph.model import Model
 from lrx.graph.opsets import OLDEST_OPSET, converted
-from lrx.graph.stored_weights import with_weights_folded, without_weight_inputs
-from lrx.passes.norm_inputs import with_fingerprint_of
-from lrx.runtime.agreement import same_values
+from lrx.passes.fingerprint import with_fingerprint_of
 from lrx.runtime.session import Session
+from lrx.runtime.tolerance import same_values
 
 
-def normalised(source: Model, file: Path) -> Model:
+def canonical(source: Model, file: Path) -> Model:
     """The same function in opset 11 or later, with its layers' weights stored and the batch first in every input."""
     model = _in_a_newer_opset(source, file) if 0 < source.opset < OLDEST_OPSET else source
     model = with_batch_first(with_weights_folded(without_weight_inputs(model), _constant_outputs))

@@ -11,7 +11,7 @@ from lrx.graph.editor import GraphEditor
 from lrx.graph.model import Model, without_shapes
 
 
-def with_free_batch(model: Model) -> Model:
+def with_dynamic_batch(model: Model) -> Model:
     """`model` with the batch size out of its declarations, Reshapes and Resizes.
 
     A size that merely equals the batch size is taken for it too, so only a run can show that this is right.

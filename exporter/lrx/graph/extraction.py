@@ -1,4 +1,4 @@
-"""Cutting many small parts out of one model, each in time that depends on the part alone."""
+"""Parts of a model, for running it piece by piece."""
 
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -8,9 +8,32 @@ import onnx_graphsurgeon as gs
 
 from lrx.core.tensors import Array
 from lrx.graph.constants import dependents
-from lrx.graph.editor import GraphEditor
+from lrx.graph.editor import GraphEditor, upstream
 from lrx.graph.model import Model
-from lrx.graph.parts import extract
+
+
+def extract(model: Model, outputs: Sequence[str], given: Mapping[str, Array] | None = None) -> Model:
+    """The part of `model` that computes `outputs`, from its own inputs and from tensors like those in `given`."""
+    editor = GraphEditor(model)
+    own = {tensor.name for tensor in editor.graph.inputs}
+    for name, example in (given or {}).items():
+        if name not in own:
+            tensor = editor.tensor(name)
+            for maker in list(tensor.inputs):  # which may still be needed for its other outputs
+                maker.outputs = [editor.variable("unused") if each is tensor else each for each in maker.outputs]
+            tensor.dtype, tensor.shape = example.dtype, [None] * example.ndim
+            editor.graph.inputs.append(tensor)
+    editor.graph.outputs = [editor.tensor(name) for name in dict.fromkeys(outputs)]
+    read = {tensor.name for node in upstream(editor.graph.outputs) for tensor in node.inputs} | set(outputs)
+    editor.graph.inputs = [tensor for tensor in editor.graph.inputs if tensor.name in read]
+    return editor.finish(prune=True)
+
+
+def shapes_of(model: Model, names: Iterable[str]) -> Model:
+    """A model with the same inputs, whose outputs are the shapes of the named tensors, in order."""
+    editor = GraphEditor(model)
+    editor.graph.outputs = [editor.op("Shape", editor.tensor(name)) for name in names]
+    return editor.finish(prune=True)
 
 
 class Segments:
