@@ -12,7 +12,7 @@ from lrx.graph.files import load
 from lrx.graph.layers import find_layers
 from lrx.lowrank.costs import Pair
 from lrx.lowrank.svd import as_matrix, decompose, projected
-from lrx.mcbn.layout import freed
+from lrx.mcbn.batch_layout import try_free_batch
 from lrx.passes.fingerprint import fingerprint
 from lrx.passes.pairs import Form, replace_layers
 from tests.graphs import model, norm_weights, normal, proto, run, saved, truncated
@@ -177,12 +177,12 @@ def test_a_batch_of_one_inside_the_graph_is_freed(nodes, shape):
     source = model(f"g (float[1, 4, 2, 2] x) => (float[1, 16] y) {{ {nodes} }}", s=ints(*shape))
     x = normal(5, 4, 2, 2)
     expected = np.concatenate([run(source, x=row[None])[0] for row in x])
-    np.testing.assert_allclose(run(freed(source), x=x)[0], expected, atol=1e-6)
+    np.testing.assert_allclose(run(try_free_batch(source), x=x)[0], expected, atol=1e-6)
 
 
 def test_a_batch_is_not_freed_where_rows_would_mix():
     text = "g (float[1, 4, 4] x) => (float[1, 16] y) { t = Transpose<perm = [1, 0, 2]>(x) y = Reshape(t, s) }"
-    assert freed(model(text, s=ints(1, 16))) is None
+    assert try_free_batch(model(text, s=ints(1, 16))) is None
 
 
 def streaming(batch):

@@ -18,7 +18,7 @@ from lrx.graph.layers import find_layers, find_norms, inlined
 from lrx.graph.model import Model
 from lrx.lowrank.costs import Pair, forms, sides
 from lrx.lowrank.svd import as_matrix, decompose, projected
-from lrx.mcbn.layout import freed
+from lrx.mcbn.batch_layout import try_free_batch
 from lrx.passes.norm_inputs import expose_statistics
 from lrx.passes.pairs import replace_layers
 from tests.graphs import to_proto
@@ -76,7 +76,7 @@ def test_light_model_opens_with_its_weights_stored_and_a_batch_that_can_be_freed
     opened = open_model(DATA / f"light/light_{name}.onnx").model
     assert all(layer.weight for layer in find_layers(opened))
     assert not any(norm.skip_reason for norm in find_norms(opened))
-    assert freed(opened).fixed_batch is None
+    assert try_free_batch(opened).fixed_batch is None
     onnx.checker.check_model(to_proto(opened))
 
 

@@ -13,7 +13,7 @@ from lrx.core.files import PathLike
 from lrx.core.progress import note, track
 from lrx.evaluate.compare import renamed_for
 from lrx.evaluate.shapes import example_feeds
-from lrx.evaluate.timing import race
+from lrx.evaluate.timing import time_in_turns
 from lrx.runtime.devices import choose_device
 from lrx.runtime.session import Session
 
@@ -66,7 +66,7 @@ def bench(
         values = example_feeds(loaded[0].model, size, announce=size == batch_sizes[0])
         feeds = [renamed_for(each.model, values) for each in loaded]
         runs = [partial(session.run, fed) for session, fed in zip(sessions, feeds, strict=True)]
-        latencies = race(runs, seconds=seconds, runs=5)
+        latencies = time_in_turns(runs, seconds=seconds, runs=5)
         percentiles = 1e3 * np.percentile(latencies, [50, 90, 99], axis=1).T
         for index, (p50, p90, p99) in enumerate(percentiles.tolist()):
             timing = Timing(loaded[index].path, size, latencies.shape[1], p50, p90, p99, 1e3 * size / p50, None, None)

@@ -19,9 +19,9 @@ from lrx.evaluate.eval_model import best_batch_size
 from lrx.evaluate.shapes import example_feeds
 from lrx.graph.extraction import extract
 from lrx.graph.model import Model
+from lrx.mcbn.batch_layout import layout_of, try_free_batch
 from lrx.mcbn.draws import DEFAULT_PASSES, Method, Schedule
 from lrx.mcbn.engine import Engine
-from lrx.mcbn.layout import freed, layout_of
 from lrx.mcbn.sampling import Summariser
 from lrx.mcbn.summaries import rejection, summary_for
 from lrx.passes.bundle import METADATA_KEY, bundled
@@ -82,7 +82,7 @@ def bundle(
     held = sampling.fitted(holdout, target, best_batch_size(loaded.model, target))
     summary = summary_for(eval_model, plan, held, reject)
     with stage("Bundling"):
-        source = freed(extract(eval_model.model, [eval_model.model.outputs[0].name]))
+        source = try_free_batch(extract(eval_model.model, [eval_model.model.outputs[0].name]))
         if source is None:
             raise LrxError(f"{loaded.path}: has its batch size built into its graph. Export it with a free batch size.")
         norms = plan.bank.norms

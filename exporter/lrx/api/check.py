@@ -17,9 +17,10 @@ from lrx.data.batch import Batch, row_names
 from lrx.data.labels.class_index import ClassIndex
 from lrx.data.options import DataKeywords, DataOptions
 from lrx.evaluate.compare import Comparison, Reference, compare
-from lrx.evaluate.eval_model import EvalModel, best_batch_size, prepare, watched
+from lrx.evaluate.eval_model import EvalModel, best_batch_size, prepare, tracked_batches
 from lrx.evaluate.scores import Accuracy, Closeness
 from lrx.evaluate.shapes import example_feeds, example_shapes
+from lrx.runtime.context import Context
 from lrx.runtime.devices import Device, choose_device
 
 _MADE_UP = 8  # inputs, when there is no data
@@ -114,7 +115,7 @@ def _on_noise(loaded: LoadedModel, other: LoadedModel, device: Device) -> Compar
     eval_model = loaded.eval_model()
     reference = Reference(_as_reference(other, eval_model), class_order=_class_order(loaded, other, eval_model.task))
     batch = Batch(example_feeds(loaded.model, _MADE_UP), None, row_names(range(loaded.model.fixed_batch or _MADE_UP)))
-    return compare(eval_model, reference, [batch], device)
+    return compare(eval_model, reference, [batch], Context(device))
 
 
 def _on_data(
@@ -131,7 +132,8 @@ def _on_data(
     elif not dataset.labelled:
         eval_model.require_task()
         raise LrxError(f"{dataset.title}: has no labels. Give labelled data, or compare with --against.")
-    return compare(eval_model, reference, watched(dataset, batch_size, "Checking"), device)
+    context = Context(device, batch_size)
+    return compare(eval_model, reference, tracked_batches(dataset, context, "Checking"), context)
 
 
 def _as_reference(other: LoadedModel, eval_model: EvalModel) -> EvalModel:

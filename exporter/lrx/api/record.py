@@ -20,12 +20,12 @@ from lrx.data.labels.encoder import NotClassLabels
 from lrx.data.options import DataKeywords
 from lrx.evaluate.eval_model import best_batch_size
 from lrx.graph.model import Model
+from lrx.mcbn.batch_layout import try_free_batch
 from lrx.mcbn.calibration import Calibration
 from lrx.mcbn.draws import MOST_PASSES
 from lrx.mcbn.fast_draws import PROBES, influence
 from lrx.mcbn.holdout import fit_holdout, usual_schedules
 from lrx.mcbn.independence import require_independent_rows
-from lrx.mcbn.layout import freed
 from lrx.mcbn.recording import centred, record_bank, require_enough, require_variety, widened
 from lrx.mcbn.statistics import Statistics, write_statistics
 from lrx.passes.norm_inputs import select_norms
@@ -158,7 +158,7 @@ def _numbers(values: Array | None) -> tuple[float, ...] | None:
 def _taking(loaded: LoadedModel, batch_size: int) -> Model:
     """The model, able to take a whole batch at once: its statistics cannot be gathered piecemeal."""
     fixed = loaded.model.fixed_batch
-    if model := loaded.model if fixed == batch_size else freed(loaded.model):
+    if model := loaded.model if fixed == batch_size else try_free_batch(loaded.model):
         return model
     raise LrxError(
         f"{loaded.path}: has a batch size of {fixed} built into its graph, so it cannot record batches of "

@@ -11,7 +11,7 @@ from lrx.core.blas import one_blas_thread
 from lrx.core.errors import LrxError
 from lrx.core.files import PathLike
 from lrx.data.options import DataKeywords, DataOptions
-from lrx.evaluate.eval_model import best_batch_size, watched
+from lrx.evaluate.eval_model import best_batch_size, tracked_batches
 from lrx.evaluate.scores import Accuracy, Closeness
 from lrx.graph.layers import Layer, find_layers, matching
 from lrx.lowrank import costs
@@ -77,7 +77,7 @@ def sweep(
     calibration = None if calib is None else draw_calibration(loaded.data(calib), loaded.model, context)
     job = with_tokens_weighed(PairingJob(loaded.model, swept, calibration), context)
     variants = factor_variants(job, plans, context)
-    tallies, inputs = score_variants(eval_model, variants, watched(dataset, context.batch_size, "Sweeping"), target)
+    tallies, inputs = score_variants(eval_model, variants, tracked_batches(dataset, context, "Sweeping"), target)
     if not dataset.labelled:
         eval_model.state_assumption()
     stored = [group[0] for group in weight_groups(swept)]

@@ -11,13 +11,14 @@ from lrx.core.tasks import Task
 from lrx.core.tensors import Array, Feeds
 from lrx.data.batch import Batch
 from lrx.evaluate.drop import DropMeter
-from lrx.evaluate.eval_model import EvalModel, finite
+from lrx.evaluate.eval_model import EvalModel, require_finite
 from lrx.evaluate.scores import Accuracy, Closeness, Tally
 from lrx.evaluate.shapes import example_feeds, one_input_bytes
 from lrx.graph.extraction import extract
 from lrx.graph.model import Model
 from lrx.graph.shape_inference import inferred
 from lrx.graph.shared_prefix import shared_prefix_outputs
+from lrx.runtime.context import Context
 from lrx.runtime.devices import Device
 from lrx.runtime.session import Session
 
@@ -45,13 +46,15 @@ class Reference:
     class_order: Array | None = None  # for each class of the model, its place among the reference's
 
 
-def compare(eval_model: EvalModel, reference: Reference | None, batches: Iterable[Batch], device: Device) -> Comparison:
+def compare(
+    eval_model: EvalModel, reference: Reference | None, batches: Iterable[Batch], context: Context
+) -> Comparison:
     ours = Tally(eval_model.task)
     theirs = Tally(eval_model.task)
     spread = _Spread()
     meter = None
     inputs = 0
-    for batch, outputs, references in _run_both(eval_model, reference, batches, device):
+    for batch, outputs, references in _run_both(eval_model, reference, batches, context.device):
         inputs += len(batch)
         _score(ours, outputs[0], batch)
         if not references:
@@ -145,7 +148,7 @@ def _sharing(model: Model, reference: Model) -> list[Model]:
 
 
 def _score(tally: Tally, output: Array, batch: Batch) -> None:
-    finite(output, batch.names)
+    require_finite(output, batch.names)
     if batch.labels is not None:
         tally.score(output, batch.labels)
 

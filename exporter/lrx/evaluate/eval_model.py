@@ -9,7 +9,7 @@ import numpy as np
 from lrx.core.errors import LrxError
 from lrx.core.outputs import OutputSpec, Values
 from lrx.core.preprocessing import Preprocessing
-from lrx.core.progress import note, stage
+from lrx.core.progress import note
 from lrx.core.tasks import Task
 from lrx.core.tensors import Array
 from lrx.data.batch import Batch
@@ -19,6 +19,7 @@ from lrx.evaluate.shapes import one_input_bytes
 from lrx.graph.model import Model
 from lrx.passes import bundle
 from lrx.passes.head import with_head
+from lrx.runtime.context import Context
 from lrx.runtime.devices import Device
 
 _BATCH_BYTES = {False: 2**22, True: 2**26}  # of input in one batch; on a CPU, small batches stay in its caches
@@ -92,15 +93,15 @@ def best_batch_size(model: Model, device: Device, wanted: int | None = None) -> 
     return max(size - size % (model.fixed_batch or 1), model.fixed_batch or 1)
 
 
-def watched(data: Dataset, size: int, title: str) -> Iterator[Batch]:
+def tracked_batches(data: Dataset, context: Context, title: str) -> Iterator[Batch]:
     """The data's batches, behind a progress bar."""
-    with stage(title, data.size) as advance:
-        for batch in data.batches(size):
+    with context.progress.stage(title, data.size) as advance:
+        for batch in data.batches(context.batch_size):
             yield batch
             advance(len(batch))
 
 
-def finite(output: Array, batch_names: tuple[str, ...]) -> Array:
+def require_finite(output: Array, batch_names: tuple[str, ...]) -> Array:
     """`output`, unless the model overflowed: NaN would otherwise pass through argmax as a prediction."""
     bad = ~np.isfinite(output).reshape(len(output), -1).all(axis=1)
     if bad.any():

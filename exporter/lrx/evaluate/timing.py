@@ -10,7 +10,7 @@ from lrx.core.tensors import Array
 _WARM_UP = 3  # covers the cuDNN search and the capture of a CUDA graph
 
 
-def race(contenders: Sequence[Callable[[], object]], *, seconds: float, runs: int) -> Array:
+def time_in_turns(contenders: Sequence[Callable[[], object]], *, seconds: float, runs: int) -> Array:
     """Latencies in seconds, [contenders, rounds], over at least `runs` rounds and `seconds`.
 
     They take turns, so that a change in the machine's load meets them all alike.

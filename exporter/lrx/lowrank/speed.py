@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from lrx.evaluate.timing import race
+from lrx.evaluate.timing import time_in_turns
 from lrx.graph.extraction import extract
 from lrx.graph.layers import Layer
 from lrx.graph.model import Model
@@ -38,5 +38,5 @@ class Stopwatch:
         kernels = as_kernels(layer, pair.form, np.full((pair.rank, n), 1 / n), np.full((m, pair.rank), 1 / pair.rank))
         models = (alone, replace_layers(alone, [Factors(layer, kernels, pair.form)]))
         runs = [Session(each, self.device).staged(feeds) for each in models]  # on a GPU, copies would drown the gap
-        whole, paired = race(runs, seconds=0.05, runs=10).min(axis=1)  # other load only ever adds time
+        whole, paired = time_in_turns(runs, seconds=0.05, runs=10).min(axis=1)  # other load only ever adds time
         return whole, paired

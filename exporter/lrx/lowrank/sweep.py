@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from lrx.calibration.activations import ActivationCache
 from lrx.data.batch import Batch
-from lrx.evaluate.eval_model import EvalModel, finite
+from lrx.evaluate.eval_model import EvalModel, require_finite
 from lrx.evaluate.scores import Tally
 from lrx.lowrank.directions import find_directions
 from lrx.lowrank.job import PairingJob
@@ -46,7 +46,7 @@ def score_variants(
         outputs = list(session.run_rows(batch.inputs).values())
         inputs += len(batch)
         for tally, output in zip(tallies, outputs, strict=True):
-            tally.compare(finite(output, batch.names), outputs[0])
+            tally.compare(require_finite(output, batch.names), outputs[0])
             tally.differ(output, outputs[0])
             if batch.labels is not None:
                 tally.score(output, batch.labels)

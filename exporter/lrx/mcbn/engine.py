@@ -19,7 +19,7 @@ from lrx.graph.editor import GraphEditor
 from lrx.graph.extraction import extract
 from lrx.graph.model import Model
 from lrx.mcbn.bank import Bank
-from lrx.mcbn.layout import freed, layout_of
+from lrx.mcbn.batch_layout import layout_of, try_free_batch
 from lrx.passes.norm_inputs import expose_statistics, with_statistics
 from lrx.passes.stacking import boundary, stack_draws
 from lrx.runtime.devices import Device
@@ -34,7 +34,7 @@ class Engine:
 
     def __init__(self, model: Model, bank: Bank, device: Device, batch_size: int) -> None:
         whole = extract(model, [model.outputs[0].name])
-        free = freed(whole)
+        free = try_free_batch(whole)
         self._model = self._tail = free or whole
         self._bank, self._device, self._batch_size = bank, device, batch_size
         self._layout = layout_of(free, bank.norms) if free else None

@@ -11,7 +11,7 @@ from lrx.evaluate.shapes import example_feeds
 from lrx.graph.batch_first import shared_inputs
 from lrx.graph.extraction import extract
 from lrx.graph.model import Model, nested_nodes
-from lrx.mcbn.layout import freed
+from lrx.mcbn.batch_layout import try_free_batch
 from lrx.runtime.session import Session
 
 _OUTLIER = 50  # times an ordinary input
@@ -23,7 +23,7 @@ _OTHER_SIZE = 2e-2
 def require_independent_rows(model: Model, title: object, feeds: Feeds | None = None) -> None:
     """Refuse a model whose first output for one row changes with the others, on `feeds` or on made-up inputs."""
     whole = extract(model, [model.outputs[0].name])
-    whole = freed(whole) or whole
+    whole = try_free_batch(whole) or whole
     if whole.fixed_batch == 1:
         return
     operators = {inner.op_type for node in whole.proto.graph.node for inner in (node, *nested_nodes(node))}

@@ -11,7 +11,7 @@ from lrx.core.tasks import Task
 from lrx.core.tensors import Array, Feeds
 from lrx.data.batch import Batch, joined
 from lrx.data.dataset import Dataset
-from lrx.evaluate.eval_model import EvalModel, finite
+from lrx.evaluate.eval_model import EvalModel, require_finite
 from lrx.graph.editor import GraphEditor
 from lrx.mcbn.bank import Bank
 from lrx.mcbn.draws import Method, Schedule
@@ -73,7 +73,7 @@ class Sampler:
         draws = self.schedule.table(first, len(batch))
         if plain:
             draws = np.hstack([draws, np.full((len(batch), 1), len(self.schedule.bank))])
-        outputs = finite(self._engine.run(state, draws, advance), batch.names)
+        outputs = require_finite(self._engine.run(state, draws, advance), batch.names)
         unsampled = outputs[:, passes].copy() if plain else None
         return Chunk(first, outputs[:, :passes], unsampled, batch.labels, batch.names, pictures)
 

@@ -11,7 +11,7 @@ from lrx.core.tasks import Task
 from lrx.data.batch import Batch, regrouped
 from lrx.data.dataset import Dataset
 from lrx.evaluate.compare import Comparison, Reference, compare
-from lrx.evaluate.eval_model import EvalModel, watched
+from lrx.evaluate.eval_model import EvalModel, tracked_batches
 from lrx.graph.model import Model
 from lrx.runtime.context import Context
 
@@ -37,7 +37,7 @@ class Judge:
     def on_data(self, model: Model) -> Comparison | None:
         if self.data is None:
             return None
-        batches = watched(self.data, self.context.batch_size, "Checking")
+        batches = tracked_batches(self.data, self.context, "Checking")
         if self.calibration:
             batches = regrouped(rows_not_in(self.calibration.digests, batches), self.context.batch_size)
         if (first := next(batches, None)) is None:
@@ -57,10 +57,10 @@ class Judge:
         """The rows of the data, without repeats and without those that were fitted on."""
         assert self.data is not None
         fitted = self.calibration.digests if self.calibration else frozenset()
-        return rows_not_in(fitted, watched(self.data, self.context.batch_size, "Checking"), distinct=True)
+        return rows_not_in(fitted, tracked_batches(self.data, self.context, "Checking"), distinct=True)
 
     def _compare(self, model: Model, batches: Iterable[Batch]) -> Comparison:
-        return compare(self.source.edited(model), Reference(self.source), batches, self.context.device)
+        return compare(self.source.edited(model), Reference(self.source), batches, self.context)
 
 
 def require_intact(found: Comparison | None, task: Task | None, inputs: str) -> None:

@@ -19,7 +19,7 @@ _ROWS = (2, 3)
 _SEQUENCES = ("SplitToSequence", "SequenceConstruct", "SequenceInsert", "SequenceErase", "SequenceMap", "Loop")
 
 
-def freed(model: Model) -> Model | None:
+def try_free_batch(model: Model) -> Model | None:
     """`model` with a free batch size, or None if that changes its answers or stops it from running."""
     if model.fixed_batch is None:
         return model
