@@ -1,10 +1,8 @@
 """What a result is shown as, on a terminal and on a page alike: lines of text, and tables."""
 
-import shlex
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from operator import attrgetter
-from pathlib import Path
 
 
 @dataclass(frozen=True)
@@ -12,15 +10,14 @@ class Table:
     headers: tuple[str, ...]
     numeric: tuple[bool, ...]
     rows: tuple[tuple[str, ...], ...]
-
-
-class Hint(str):
-    """The next step, which a page leaves out."""
+    report_only: bool  # for detail that would flood a terminal
 
 
 Block = str | Table
 
-# Every column of every table: the field of a result that it shows, its header and its format.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+
+# By the name of a result's field, its header and format. Other fields go by their names, with four significant digits.
 _COLUMNS = {
     "top1": ("top-1 %", ".2f"),
     "top5": ("top-5 %", ".2f"),
@@ -39,57 +36,53 @@ _COLUMNS = {
     "auroc": ("AUROC", ".4f"),
     "fpr95": ("FPR95", ".4f"),
     "macs": ("MACs", ","),
-    "break_even": ("break-even", "d"),
+    "break_even": ("break-even rank", "d"),
     "model_weights": ("model's weights", ","),
     "batch_size": ("batch", "d"),
     "p50_ms": ("p50 ms", ".3f"),
     "p90_ms": ("p90 ms", ".3f"),
     "p99_ms": ("p99 ms", ".3f"),
     "throughput": ("inputs/s", ",.1f"),
+    "remaining": ("remaining %", ".1f"),
     "speedup": ("speed-up", ".2f"),
 }
 
 
-def table(rows: Iterable[Mapping[str, object]]) -> Table:
+def table(rows: Iterable[Mapping[str, object]], *, report_only: bool = False) -> Table:
     """Rows of values by field name. A column that holds nothing is left out."""
     filled = list(rows)
-    keys = [
-        key
-        for key in dict.fromkeys(key for row in filled for key in row)
-        if any(row.get(key) is not None for row in filled)
-    ]
+    names = dict.fromkeys(name for row in filled for name in row)
+    shown = [name for name in names if any(row.get(name) is not None for row in filled)]
     return Table(
-        tuple(_COLUMNS.get(key, (key,))[0] for key in keys),
-        tuple(any(isinstance(row.get(key), int | float) or "→" in str(row.get(key)) for row in filled) for key in keys),
-        tuple(tuple(_cell(key, row.get(key)) for key in keys) for row in filled),
+        headers=tuple(map(header, shown)),
+        numeric=tuple(any(_is_numeric(row.get(name)) for row in filled) for name in shown),
+        rows=tuple(tuple(cell(name, row.get(name)) for name in shown) for row in filled),
+        report_only=report_only,
     )
 
 
-def fields(result: object, names: str) -> dict[str, object]:
-    return {name: attrgetter(name)(result) for name in names.split()}
+def columns(result: object, names: str) -> dict[str, object]:
+    """Part of a row: the fields of `result` that `names` lists, with spaces between them."""
+    return {name: getattr(result, name) for name in names.split()}
 
 
-def hint(*words: object) -> Hint:
-    """A command to copy, quoted for the shell. A path never passes for an option."""
-    typed = (f"./{word}" if isinstance(word, Path) and str(word).startswith("-") else str(word) for word in words)
-    return Hint("Next: " + shlex.join(["lrx", *typed]))
+def header(name: str) -> str:
+    return _COLUMNS[name][0] if name in _COLUMNS else name.replace("_", " ")
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
-
-
-def short(number: int | None) -> str:
-    """1,828,800 as 1.83M."""
-    for size, suffix in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
-        if number and number >= size:
-            return f"{number / size:.3g}{suffix}" if number < 999.5 * size else f"{number / size:.0f}{suffix}"
-    return str(number)
-
-
-def _cell(key: str, value: object) -> str:
+def cell(name: str, value: object) -> str:
     if isinstance(value, int | float):
-        return format(value, _COLUMNS.get(key, ("", "," if isinstance(value, int) else ".1f"))[1])
+        default = "," if isinstance(value, int) else ".4g"
+        return format(value, _COLUMNS[name][1] if name in _COLUMNS else default)
     if isinstance(value, tuple):
         return "×".join(map(str, value))
     return "" if value is None else str(value)
+
+
+def printable(text: str) -> str:
+    """`text` with its control characters, which could drive a terminal or reorder a line, spelled out."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def _is_numeric(value: object) -> bool:
+    return isinstance(value, int | float) or "→" in str(value)

@@ -1,66 +1,112 @@
-"""The options that several commands share, and the parsing of their lists."""
+"""The options that several commands share."""
 
-from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
 
-from typer import Argument, Option
+from lrx.cli import values
+from lrx.cli.command import Option, switch
+from lrx.core.tasks import Task
 
-from lrx.core.errors import LrxError
-
-T = TypeVar("T")
-
-
-def option(help_text: str, metavar: str | None = None, *names: str) -> Any:
-    return Option(*names, help=help_text, metavar=metavar)
+DATA_FORMATS = "an .npz or .npy file, a folder of images, a list of files with their labels, or a table"
 
 
-def flag(name: str, help_text: str) -> Any:
-    """A switch without a --no- twin."""
-    return Option(name, help=help_text)
+def output(help_text: str) -> Option:
+    return Option("--output", Path, "FILE", help_text, short="-o")
 
 
-ModelFile = Annotated[Path | None, Argument(metavar="[MODEL]", help="An ONNX file. Default: the folder's only one.")]
-Output = Annotated[Path | None, option("The file to write.", "FILE", "--output", "-o")]
-# Left to name it, typer 0.27 would spell the option as its metavar is: --DATA.
-_DATA = "An .npz or .npy file, a folder of images, a label list or a table.", "DATA", "--data"
-Data = Annotated[Path, option(*_DATA)]
-OptionalData = Annotated[Path | None, option(*_DATA)]
-Calib = Annotated[Path | None, option("Fit the factors to these inputs. A few hundred do; no labels needed.", "DATA")]
-Against = Annotated[Path | None, option("A model to compare with.", "REFERENCE.onnx")]
-Layers = Annotated[list[str] | None, option("Only layers whose names match, such as 'layer4.*'. Repeatable.", "GLOB")]
-McbnLayers = Annotated[list[str] | None, option("Sample only the BatchNorms whose names match. Repeatable.", "GLOB")]
-Stats = Annotated[Path, option("The file that `lrx record` wrote.", "STATS.npz")]
-Passes = Annotated[int, option("How many draws each input meets.", "N")]
-Holdout = Annotated[Path | None, option("Unseen data, to fit thresholds, temperature and noise on.", "DATA")]
-RejectRate = Annotated[float | None, option("Add `accept`, false for this share of ordinary inputs.", "F")]
-RejectBy = Annotated[str | None, option("entropy (the default) or mutual_information.", "SCORE")]
-TaskName = Annotated[str | None, option("classification, binary, multilabel, segmentation or regression.", "NAME")]
-DeviceName = Annotated[str, option("auto, cpu, cuda or cuda:N.", "NAME")]
-BatchSize = Annotated[int | None, option("Inputs in one run. Default: what suits the model and device.", "N")]
-Seed = Annotated[int, option("Fixes every random choice.", "N")]
-Json = Annotated[bool, flag("--json", "Print one JSON object instead of tables.")]
-Report = Annotated[Path | None, option("Also write a self-contained page with charts.", "OUT.html")]
-
-PREPROCESSING: dict[str, Any] = {
-    "task": TaskName,
-    "normalize": Annotated[str | None, option("imagenet, unit (÷255) or none.", "NAME")],
-    "mean": Annotated[str | None, option("For each channel (after ÷255) or column, with --std.", "A,B,..")],
-    "std": Annotated[str | None, option("For each channel (after ÷255) or column, with --mean.", "A,B,..")],
-    "resize": Annotated[int | None, option("An image's short side before the centre crop.", "PIXELS")],
-    "interpolation": Annotated[str | None, option("bilinear, bicubic, nearest or lanczos.", "NAME")],
-    "classes": Annotated[Path | None, option("Class names, one on each line, in the order of the outputs.", "FILE")],
-    "target": Annotated[str | None, option("A table's label column.", "COLUMN")],
-}
-READING = PREPROCESSING | {"limit": Annotated[int | None, option("Use only the first N inputs.", "N")]}
+def data(purpose: str, *, required: bool = False) -> Option:
+    return Option("--data", Path, "DATA", f"{purpose} Give {DATA_FORMATS}.", required=required)
 
 
-def listed(text: str | None, kind: Callable[[str], T], flag_name: str) -> list[T] | None:
-    """The items of "a,b,c", with or without brackets around them."""
-    if text is None:
-        return None
-    try:
-        return [kind(item.strip()) for item in text.strip("[]() ").removesuffix(",").split(",")]
-    except ValueError:
-        what = "whole numbers" if kind is int else "numbers"
-        raise LrxError(f"{flag_name} {text}: expected {what} with commas between them.") from None
+MODEL = Option("MODEL", Path, None, "An ONNX file. If you leave it out, lrx uses the one in the current folder.")
+JSON = switch("--json", "Print the result as one JSON object instead of text and tables.")
+REPORT = Option("--report", Path, "OUT.html", "Also write the result, with charts, as a self-contained web page.")
+
+DEVICE = Option(
+    "--device", str, "NAME", "Where the model runs: cpu, cuda, cuda:N, or auto for CUDA if it works.", default="auto"
+)
+BATCH_SIZE = Option(
+    "--batch-size", int, "N", "How many inputs run at once. By default lrx chooses to suit the model and the device."
+)
+SEED = Option("--seed", int, "N", "The seed of every random choice.", default=0)
+
+AGAINST = Option("--against", Path, "REFERENCE.onnx", "A model to compare with, usually the one before compression.")
+LAYERS = Option(
+    "--layers",
+    list[str],
+    "GLOB",
+    "Compress only the layers whose names match, such as 'layer4.*'. They may be convolutions. Can be repeated.",
+)
+CALIB = Option(
+    "--calib",
+    Path,
+    "DATA",
+    "Calibration data: typical inputs, on which the new layers are fitted to give the original outputs. "
+    "A few hundred are enough and 20 is the minimum. No labels are needed.",
+)
+
+MCBN_LAYERS = Option(
+    "--mcbn-layers", list[str], "GLOB", "Use only the BatchNorm layers whose names match. Can be repeated."
+)
+STATS = Option("--stats", Path, "STATS.npz", "The statistics file that `lrx record` wrote.", required=True)
+PASSES = Option(
+    "--passes", int, "N", "How many times each input is run, each time with other BatchNorm statistics.", default=32
+)
+HOLDOUT = Option(
+    "--holdout",
+    Path,
+    "DATA",
+    "Data that the model was not trained on. It sets the threshold for --reject-rate. With 30 labels or more, it also "
+    "calibrates the probabilities (by a temperature) or the width of a regression's intervals. Given to `sample` or "
+    "`bundle`, it replaces what `record` fitted.",
+)
+REJECT_RATE = Option(
+    "--reject-rate",
+    float,
+    "F",
+    "Add the output `accept`, which is false for the most uncertain inputs: this fraction of ordinary ones, such as "
+    "0.05. It needs 10/F inputs of --holdout, given here or to `record`.",
+)
+REJECT_BY = Option(
+    "--reject-by",
+    str,
+    "SCORE",
+    "The uncertainty that --reject-rate goes by: entropy (all of it, the default) or mutual_information "
+    "(the part that comes from the passes disagreeing).",
+)
+
+TASK = Option("--task", str, "NAME", f"What the model's output means: one of {', '.join(Task)}.")
+# `export` stores these in the model. For the other commands, they replace what it stored.
+PREPROCESSING = [
+    TASK,
+    Option(
+        "--normalize",
+        str,
+        "NAME",
+        "How inputs are scaled: imagenet (its mean and standard deviation), unit (pixels divided by 255) or none.",
+    ),
+    Option(
+        "--mean",
+        str,
+        "A,B,..",
+        "The mean to subtract from each image channel (on a scale of 0 to 1) or table column. Needs --std.",
+        parse=values.numbers,
+    ),
+    Option(
+        "--std",
+        str,
+        "A,B,..",
+        "The standard deviation to divide each channel or column by. Needs --mean.",
+        parse=values.numbers,
+    ),
+    Option("--resize", int, "PIXELS", "Resize each image's shorter side to this length before cropping the centre."),
+    Option("--interpolation", str, "NAME", "How images are resized: bilinear, bicubic, nearest or lanczos."),
+    Option("--classes", Path, "FILE", "A file of class names, one on each line, in the order of the model's outputs."),
+    Option("--target", str, "COLUMN", "The column of a table that holds the labels."),
+]
+LIMIT = Option(
+    "--limit",
+    int,
+    "N",
+    "Use only N inputs of each data set: the first N or, if it is sorted by class, N with the same mix of classes.",
+)
+READING = {"Reading the data (these replace what `export` stored in the model)": [*PREPROCESSING, LIMIT]}

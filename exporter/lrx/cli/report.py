@@ -10,13 +10,13 @@ import jinja2
 import matplotlib
 from matplotlib.figure import Figure
 
-from lrx.cli.blocks import Hint
 from lrx.cli.charts import STYLE, charts
-from lrx.cli.views import view
+from lrx.cli.command import Invocation
+from lrx.cli.views import views_of
 from lrx.core.files import atomic
 
 
-def write_report(result: Any, path: Path) -> None:
+def write_report(result: Any, invocation: Invocation, path: Path) -> None:
     with matplotlib.rc_context(STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # a name in a script that the font lacks
         pictures = [(caption, _png(figure)) for caption, figure in charts(result)]
@@ -24,7 +24,7 @@ def write_report(result: Any, path: Path) -> None:
     page = templates.get_template("report.html").render(
         command=type(result).__name__.removesuffix("Result").lower(),
         model=result.model.name,
-        blocks=[block for block in view(result) if not isinstance(block, Hint)],
+        blocks=list(views_of(invocation.command.name).view(result)),
         pictures=pictures,
     )
     with atomic(path) as staged:

@@ -1,39 +1,39 @@
-"""Results on stdout; notes, progress and errors on stderr. No text is ever read as markup."""
+"""Results on stdout; notes and errors on stderr. No text is ever read as markup."""
 
 import dataclasses
 import json
 import logging
 import math
-import re
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from pathlib import Path
 
 from rich import box
 from rich.console import Console
-from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn, TimeRemainingColumn
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from lrx.cli.blocks import Table
-from lrx.cli.views import view
-from lrx.core.progress import Advance, watching
+from lrx.cli.blocks import Table, printable
+from lrx.cli.command import Invocation
+from lrx.cli.views import views_of
 
-_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-_stderr = Console(stderr=True, soft_wrap=True)
+stderr = Console(stderr=True, soft_wrap=True)
 
 
 def say(message: str) -> None:
-    _stderr.print(_text(message))
+    stderr.print(_text(message))
 
 
-def show(result: object, as_json: bool) -> None:
-    if as_json:
-        print(json.dumps(_plain(result), indent=1))
-        return
+def show_json(result: object) -> None:
+    print(json.dumps(_plain(result), indent=1))
+
+
+def show(result: object, invocation: Invocation) -> None:
     console = Console(width=None if sys.stdout.isatty() else 10_000)  # a pipe gets whole lines
-    blocks = view(result)
+    views = views_of(invocation.command.name)
+    blocks = [block for block in views.view(result) if not (isinstance(block, Table) and block.report_only)]
+    blocks += views.next_steps(result, invocation)
     for before, block in zip([None, *blocks], blocks, strict=False):
         if before is not None and Table in (type(before), type(block)):
             console.line()
@@ -44,33 +44,14 @@ def show(result: object, as_json: bool) -> None:
 
 
 @contextmanager
-def reporting() -> Iterator[None]:
-    """Show the library's notes and, on a terminal, its progress."""
-    logger, handler = logging.getLogger("lrx"), _Notes()
+def showing_notes() -> Iterator[None]:
+    """Print what the library logs about its assumptions and choices."""
+    logger = logging.getLogger("lrx")
+    handler = _Notes()
     logger.addHandler(handler)
     logger.setLevel(logging.INFO)
-    columns = (TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn())
-    bars = Progress(
-        *columns,
-        TimeElapsedColumn(),
-        TimeRemainingColumn(),
-        console=_stderr,
-        transient=True,
-        redirect_stdout=False,
-        redirect_stderr=False,
-    )
-
-    @contextmanager
-    def bar(title: str, total: int | None) -> Iterator[Advance]:
-        task = bars.add_task(title, total=total)
-        try:
-            yield lambda steps: bars.advance(task, steps)
-        finally:
-            bars.remove_task(task)
-
     try:
-        with bars if _stderr.is_terminal else nullcontext(), watching(bar):
-            yield
+        yield
     finally:
         logger.removeHandler(handler)
 
@@ -98,8 +79,7 @@ def _table(table: Table) -> RichTable:
 
 
 def _text(value: str) -> Text:
-    """Control characters, which could drive the terminal, are spelled out."""
-    return Text(_UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], value))
+    return Text(printable(value))
 
 
 def _plain(value: object) -> object:

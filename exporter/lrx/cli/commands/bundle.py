@@ -1,0 +1,33 @@
+"""The options of `lrx bundle`."""
+
+from lrx.cli import options
+from lrx.cli.command import Command, Option
+
+COMMAND = Command(
+    name="bundle",
+    summary="Write one ONNX file that also outputs its uncertainty.",
+    description="The file holds the model and its recorded BatchNorm statistics. It gives the same results as "
+    "`lrx sample` with the same options, and runs in ONNX Runtime without lrx.",
+    examples=["lrx bundle model.onnx --stats model.stats.npz --method fast --passes 16 --reject-rate 0.05"],
+    model=options.MODEL,
+    groups={
+        "What to bundle": [
+            options.STATS,
+            options.PASSES,
+            Option(
+                "--method",
+                str,
+                "NAME",
+                "Which statistics the passes use: shared, sbn or fast, as in `lrx sample`.",
+                default="shared",
+            ),
+        ],
+        "Rejecting uncertain inputs": [options.REJECT_RATE, options.REJECT_BY, options.HOLDOUT],
+        **options.READING,
+        "Running": [options.DEVICE, options.SEED],
+        "Output": [
+            options.output("The ONNX file to write. By default it is named like model.bundle.onnx."),
+            options.JSON,
+        ],
+    },
+)
