@@ -4,6 +4,7 @@ Each function below is one command of `lrx`. They load on first use, so that `im
 """
 
 import os
+import warnings
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -53,7 +54,10 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'lrx' has no attribute {name!r}")
-    return getattr(import_module(f"lrx.api.{name.removesuffix('Result').lower()}"), name)
+    with warnings.catch_warnings():  # NumPy and other libraries add filters of their own as they load
+        module = import_module(f"lrx.api.{name.removesuffix('Result').lower()}")
+    globals()[name] = getattr(module, name)  # later uses find it there, and leave the filters alone
+    return globals()[name]
 
 
 def __dir__() -> list[str]:

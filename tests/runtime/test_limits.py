@@ -27,11 +27,11 @@ def test_an_allocation_that_fails_is_called_out_of_memory():
 def test_a_process_with_one_cpu_computes_on_one_thread(limit):
     code = f"""if True:
         import os; {limit}
-        import threadpoolctl, lrx.core.cpus, lrx.runtime.session
+        import threadpoolctl, lrx.core.cpus, lrx.runtime.ort_setup
         lrx.core.cpus.limit_library_threads()
         import scipy.linalg
         pools = [pool["num_threads"] for pool in threadpoolctl.threadpool_info()]
-        print(lrx.runtime.session._options(True).intra_op_num_threads, max(pools, default=1))"""
+        print(lrx.runtime.ort_setup.session_options(True).intra_op_num_threads, max(pools, default=1))"""
     env = {name: value for name, value in os.environ.items() if not name.endswith("_NUM_THREADS")}
     assert subprocess.check_output([sys.executable, "-c", code], env=env, text=True).split() == ["1", "1"]
 

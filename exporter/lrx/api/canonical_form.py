@@ -1,4 +1,4 @@
-"""Bringing a model, as it was downloaded, into the one form that the commands work on."""
+"""Converting a model from any exporter to the one form that the commands work on."""
 
 from pathlib import Path
 
@@ -16,7 +16,7 @@ from lrx.runtime.tolerance import same_values
 
 
 def canonical(source: Model, file: Path) -> Model:
-    """The same function in opset 11 or later, with its layers' weights stored and the batch first in every input."""
+    """An equivalent model in opset 11 or later, with its layers' weights stored and the batch first in every input."""
     model = _in_a_newer_opset(source, file) if 0 < source.opset < OLDEST_OPSET else source
     model = with_batch_first(with_weights_folded(without_weight_inputs(model), _constant_outputs))
     return source if model is source else with_fingerprint_of(source, model)
@@ -38,7 +38,7 @@ def _in_a_newer_opset(old: Model, file: Path) -> Model:
 
 
 def _require_same_outputs(old: Model, new: Model) -> None:
-    """The converter does not keep the meaning of every operator."""
+    """Run both models, because onnx's converter changes the meaning of some operators."""
     feeds = example_feeds(old)
     try:
         expected = Session(old, optimize=False).run(feeds)
@@ -52,7 +52,7 @@ def _require_same_outputs(old: Model, new: Model) -> None:
 
 
 def _constant_outputs(model: Model) -> Feeds:
-    """What ONNX Runtime cannot compute stays in the graph, where its layer is skipped with that reason."""
+    """Run a model that has no inputs. If that fails, the weights stay computed and their layers are skipped."""
     try:
         return Session(model, optimize=False).run({})
     except OutOfMemoryError:

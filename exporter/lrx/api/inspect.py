@@ -51,8 +51,10 @@ class InspectResult:
 def inspect(model: PathLike | None = None, *, spectra: bool = False) -> InspectResult:
     """List the layers with weights, and the BatchNorms. `spectra` also computes each layer's singular values."""
     loaded = open_model(model, prefer_default=True, allow_nan=not spectra)
-    plain, layers = loaded.model, find_layers(loaded.model)
-    footprints, exposed = costs.example_footprints(plain, layers), {norm.name for norm in loaded.exposed or ()}
+    plain = loaded.model
+    layers = find_layers(plain)
+    footprints = costs.example_footprints(plain, layers)
+    exposed = {norm.name for norm in loaded.exposed or ()}
     infos = tuple(_info(x, footprints, spectra) for x in (track(layers, "Decomposing") if spectra else layers))
     return InspectResult(
         model=loaded.path,

@@ -27,7 +27,8 @@ from lrx.graph.layers import Norm, find_norms, inlined
 from lrx.graph.model import Model
 from lrx.graph.nan_weights import weight_with_nan
 from lrx.passes.norm_inputs import restore_statistics
-from lrx.runtime.session import Session, load_error
+from lrx.runtime.ort_setup import load_error
+from lrx.runtime.session import Session
 
 
 @dataclass(frozen=True)

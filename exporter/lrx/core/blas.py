@@ -1,4 +1,4 @@
-"""Linear algebra that can share its cores with another job.
+"""Matrix products that stay fast when another job competes for the cores.
 
 OpenBLAS's threads wait for each other by spinning, many times within one call. When another job takes a core, each
 wait lasts a whole time slice, and the call takes ten times as long. So BLAS gets one thread, and large products are
@@ -21,7 +21,7 @@ from lrx.core.tensors import Array
 
 R = TypeVar("R")
 
-_PART = 2**25  # multiplications that repay starting a thread
+_PART = 2**25  # the number of multiplications that makes it worth starting a thread
 _HUGE = 3000  # the side of a matrix at which each step of a factorisation outlasts a time slice
 
 
@@ -30,7 +30,7 @@ class _Limit:
     """The process's one limit on BLAS, which lasts while any thread is within `one_blas_thread`."""
 
     holders: int = 0
-    threads: int = 1  # those that BLAS had before, for which lrx's own now stand in
+    threads: int = 1  # how many threads BLAS had before; lrx's own products now use that many
     undo: ExitStack = field(default_factory=ExitStack)
 
 
@@ -40,7 +40,7 @@ _lock = threading.Lock()
 
 @contextmanager
 def one_blas_thread() -> Iterator[None]:
-    """Within the block, the BLAS libraries loaded so far run on one thread, and `product` and `gram` on the others."""
+    """Within the block, the BLAS libraries loaded so far use one thread, while `product` and `gram` use several."""
     with _lock:
         if _limit.holders == 0:
             blas = ThreadpoolController().select(user_api="blas")

@@ -6,7 +6,7 @@ from functools import cache
 
 @cache
 def usable_cpus(*, physical: bool = False) -> int:
-    """The CPUs within this process's affinity and cgroup quota. With neither, `physical` counts cores."""
+    """How many CPUs the process's affinity and cgroup quota allow. With no limit, `physical` counts only cores."""
     import joblib
 
     return int(joblib.cpu_count(only_physical_cores=physical))
@@ -14,7 +14,7 @@ def usable_cpus(*, physical: bool = False) -> int:
 
 @cache
 def limit_library_threads() -> None:
-    """Keep BLAS and OpenMP within the process's quota. They heed its affinity by themselves."""
+    """Keep BLAS and OpenMP within the process's quota. They already respect its affinity."""
     cpus = usable_cpus()
     if cpus >= (len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1):
         return

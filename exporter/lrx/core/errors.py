@@ -1,9 +1,9 @@
-"""The exceptions that stand for a user's mistake, or for a machine that is too small."""
+"""The exceptions that lrx raises for bad input, a poor result or too little memory."""
 
 import errno
 import re
 
-# How C++, ONNX Runtime, CUDA, PyTorch and protobuf say it.
+# The words in which C++, ONNX Runtime, CUDA, PyTorch and protobuf report a failed allocation.
 _NO_MEMORY = re.compile(
     r"bad[_ ]alloc|failed to allocate memory|out of memory|_ALLOC_FAILED|can(no|')t allocate memory|arena alloc failed",
     re.IGNORECASE,
@@ -19,13 +19,13 @@ class QualityError(LrxError):
 
 
 class OutOfMemoryError(LrxError, MemoryError):
-    """The job needs more memory than there is, which says nothing against the model or the data."""
+    """The job needs more memory than there is. The model and the data may well be fine."""
 
 
 def memory_failure(error: BaseException | None) -> OutOfMemoryError | None:
-    """The error to report if `error`, or one that caused it, is some library's way of running out of memory."""
+    """The error to report if `error`, or one that caused it, means that a library ran out of memory."""
     while error is not None and not isinstance(error, OutOfMemoryError):
-        if isinstance(error, OSError):  # whose text, like that of our own errors, may quote the user's
+        if isinstance(error, OSError):  # its text, like an LrxError's, may quote a file name, so it is not searched
             exhausted = error.errno == errno.ENOMEM
         else:
             exhausted = not isinstance(error, LrxError) and bool(_NO_MEMORY.search(str(error)))
@@ -39,6 +39,6 @@ def memory_failure(error: BaseException | None) -> OutOfMemoryError | None:
 
 
 def first_line(error: BaseException) -> str:
-    """A library's complaint, cut to fit inside one of our messages."""
+    """The start of a library's error message, short enough to quote in one of lrx's."""
     lines = str(error).strip().splitlines()
     return lines[0][:400] if lines else type(error).__name__

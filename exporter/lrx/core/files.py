@@ -1,4 +1,4 @@
-"""Checked inputs and all-or-nothing outputs."""
+"""Checking paths before a command starts, and writing its files so that all of them appear or none does."""
 
 import os
 import secrets
@@ -27,7 +27,7 @@ _pending: ContextVar[_Pending | None] = ContextVar("pending", default=None)
 
 
 def existing_file(path: PathLike) -> Path:
-    """`path`, once it is known to be a readable file with something in it."""
+    """Check that `path` is a readable file that is not empty, and return it."""
     found = Path(path)
     if found.is_dir():
         raise LrxError(f"{found}: is a folder, where a file was expected.")
@@ -41,25 +41,24 @@ def existing_file(path: PathLike) -> Path:
 
 
 def writable(path: PathLike, inputs: Iterable[object] = ()) -> Path:
-    """`path`, once it is known to be writable and none of `inputs` (of which only the paths count).
+    """Check that `path` can be written and is not one of the paths among `inputs`, and return it.
 
-    Called before the work starts, so that a long job does not end in a refusal.
+    Call this before the work starts, so that a long job does not fail at its very end.
     """
-    target = Path(path)
-    if target.is_dir():
-        raise LrxError(f"{target}: is a folder. Name the file to write.")
-    if target.exists() and not target.is_file():
-        raise LrxError(f"{target}: is not an ordinary file. Name a file to write.")
-    folder = behind_links(target).parent
+    destination = Path(path)
+    if destination.is_dir():
+        raise LrxError(f"{destination}: is a folder. Name the file to write.")
+    if destination.exists() and not destination.is_file():
+        raise LrxError(f"{destination}: is not an ordinary file. Name a file to write.")
+    folder = behind_links(destination).parent
     if not folder.is_dir():
-        raise LrxError(f"{target}: the folder {folder} does not exist.")
+        raise LrxError(f"{destination}: the folder {folder} does not exist.")
     if not os.access(folder, os.W_OK):
-        raise LrxError(f"{target}: no permission to write in {folder}.")
-    for source in inputs:
-        if isinstance(source, str | os.PathLike) and target.exists() and Path(source).exists():  # noqa: SIM102
-            if target.samefile(source):
-                raise LrxError(f"{target}: is an input of this command and would be overwritten. Choose another name.")
-    return target
+        raise LrxError(f"{destination}: no permission to write in {folder}.")
+    paths = [Path(source) for source in inputs if isinstance(source, str | os.PathLike)]
+    if destination.exists() and any(source.exists() and destination.samefile(source) for source in paths):
+        raise LrxError(f"{destination}: is an input of this command and would be overwritten. Choose another name.")
+    return destination
 
 
 def behind_links(path: Path) -> Path:
@@ -71,7 +70,7 @@ def behind_links(path: Path) -> Path:
 def all_or_none() -> Iterator[None]:
     """Hold back every `atomic` write of the block, and put the files in place only if the whole block succeeds.
 
-    A block inside another joins it. Until the outermost one ends, each target's name still holds its old contents.
+    A block inside another joins it. Until the outermost one ends, each file keeps its old contents.
     """
     outer = _pending.get()
     pending = _Pending()
@@ -101,18 +100,18 @@ def on_success(action: Callable[[], object]) -> None:
 
 
 def on_failure(action: Callable[[], object]) -> None:
-    """Call `action` if the files of the enclosing `all_or_none` block are given up."""
+    """Call `action` if the files of the enclosing `all_or_none` block are discarded."""
     _current().on_failure.append(action)
 
 
 @contextmanager
-def atomic(target: Path) -> Iterator[Path]:
-    """Yield a fresh file beside `target`, which replaces `target` only if the block succeeds.
+def atomic(destination: Path) -> Iterator[Path]:
+    """Yield a fresh file beside `destination`, which replaces `destination` only if the block succeeds.
 
     A replaced file keeps its mode, and a symbolic link is written through. Within `all_or_none`, the replacement
     waits for the end of that block.
     """
-    real = behind_links(target)
+    real = behind_links(destination)
     with all_or_none():
         with staging(real, like=real) as staged:
             yield staged
@@ -120,11 +119,11 @@ def atomic(target: Path) -> Iterator[Path]:
 
 
 @contextmanager
-def staging(target: Path, like: Path) -> Iterator[Path]:
-    """Within `all_or_none`, yield a hidden file beside `target`, which ends up on disk with the mode of `like`."""
-    staged = _hidden_beside(target, "partial")
+def staging(destination: Path, like: Path) -> Iterator[Path]:
+    """Within `all_or_none`, yield a hidden file beside `destination` that is flushed and given the mode of `like`."""
+    staged = _hidden_beside(destination, "partial")
     on_failure(lambda: staged.unlink(missing_ok=True))
-    with _explained(target):
+    with _explained(destination):
         old = like.stat() if like.exists() else None
         staged.touch(0o600 if old else 0o666, exist_ok=False)
         yield staged
@@ -140,15 +139,15 @@ def _current() -> _Pending:
     return pending
 
 
-def _hidden_beside(target: Path, suffix: str) -> Path:
-    return target.with_name(f".lrx-{secrets.token_hex(6)}.{suffix}")
+def _hidden_beside(destination: Path, suffix: str) -> Path:
+    return destination.with_name(f".lrx-{secrets.token_hex(6)}.{suffix}")
 
 
 def _copy_permissions(old: os.stat_result, staged: Path) -> None:
     if hasattr(os, "chown"):
         with suppress(OSError):  # only a member of the group may do this
             os.chown(staged, -1, old.st_gid)
-        with suppress(OSError):  # and only root this
+        with suppress(OSError):  # only root may do this
             os.chown(staged, old.st_uid, -1)
     mode = stat.S_IMODE(old.st_mode)
     if staged.stat().st_gid != old.st_gid:  # another group gets no more than everyone had
@@ -158,27 +157,28 @@ def _copy_permissions(old: os.stat_result, staged: Path) -> None:
 
 
 def _rename_all(renames: list[tuple[Path, Path]]) -> None:
-    """Put each staged file in place. If one cannot be, those before it are taken back."""
+    """Put each staged file in place. If one rename fails, the earlier ones are undone."""
     set_aside = []
     with ExitStack() as undo:
-        for staged, target in renames[:-1]:
-            with _explained(target):
-                if target.is_file():
-                    set_aside.append(target.replace(_hidden_beside(target, "previous")))
-                    undo.callback(set_aside[-1].replace, target)
-                staged.replace(target)
-                undo.callback(target.unlink)
-        for staged, target in renames[-1:]:
-            with _explained(target):
-                staged.replace(target)
+        for staged, destination in renames[:-1]:
+            with _explained(destination):
+                if destination.is_file():
+                    set_aside.append(destination.replace(_hidden_beside(destination, "previous")))
+                    undo.callback(set_aside[-1].replace, destination)
+                staged.replace(destination)
+                undo.callback(destination.unlink)
+        for staged, destination in renames[-1:]:
+            with _explained(destination):
+                staged.replace(destination)
         undo.pop_all()
     for previous in set_aside:
         previous.unlink()
 
 
 @contextmanager
-def _explained(target: Path) -> Iterator[None]:
+def _explained(destination: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise LrxError(f"{target}: could not be written ({error.strerror or error}). Nothing was changed.") from error
+        reason = error.strerror or error
+        raise LrxError(f"{destination}: could not be written ({reason}). Nothing was changed.") from error

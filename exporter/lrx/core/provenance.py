@@ -1,4 +1,4 @@
-"""Where an output came from, so that a default name never replaces another job's file.
+"""Recording where an output came from, so that a default output name never overwrites another job's file.
 
 An origin is a digest of a command, its sources' names and the options that shape its result. The sources' contents
 are left out, so the same command still replaces its own output after retraining.
@@ -11,7 +11,6 @@ import zipfile
 from collections.abc import Mapping
 from numbers import Real
 from pathlib import Path
-from typing import BinaryIO
 
 import numpy as np
 import onnx
@@ -21,9 +20,6 @@ from lrx.core.errors import LrxError
 
 METADATA_KEY = "lrx.origin"  # in a model
 ARRAY_KEY = "origin"  # in an .npz
-
-_VARINT = 0  # the two wire types of protobuf that a model's own fields have
-_LENGTH_DELIMITED = 2
 
 
 def origin_of(command: str, output: Path, /, **arguments: object) -> str:
@@ -39,7 +35,7 @@ def origin_of(command: str, output: Path, /, **arguments: object) -> str:
 
 
 def require_same_origin(default: Path, origin: str) -> None:
-    """Refuse a default output name that holds a file of another origin, or of none."""
+    """Refuse a default output name if a file is already there and has a different origin, or no origin."""
     if not default.is_file() or default.stat().st_size == 0:
         return
     stored = stored_origin(default)
@@ -52,10 +48,9 @@ def require_same_origin(default: Path, origin: str) -> None:
 
 
 def stored_origin(file: Path) -> str | None:
-    """The origin in a model or an .npz, or None if it has none. The weights and arrays are not read."""
+    """The origin in a model or an .npz, or None if it has none."""
     try:
-        with file.open("rb") as opened:
-            return _in_archive(opened) if file.suffix == ".npz" else _in_model(opened)
+        return _in_archive(file) if file.suffix == ".npz" else _in_model(file)
     except (OSError, ValueError, KeyError, EOFError, DecodeError, zipfile.BadZipFile):
         return None
 
@@ -76,36 +71,17 @@ def _described(value: object, folder: Path) -> object:
 
 
 def _relative(path: str | os.PathLike[str], folder: Path) -> str:
-    """A link counts by its own name, since `latest.pt` is the same source wherever it leads today."""
+    """`path` relative to `folder`. A link is not followed, so `latest.pt` stays one source when it is repointed."""
     named = Path(path)
     whole = named.parent.resolve() / named.name
     return Path(os.path.relpath(whole, folder) if whole.drive == folder.drive else whole).as_posix()
 
 
-def _in_archive(file: BinaryIO) -> str:
+def _in_archive(file: Path) -> str:
     with zipfile.ZipFile(file) as archive, archive.open(f"{ARRAY_KEY}.npy") as member:
         return str(np.lib.format.read_array(member))
 
 
-def _in_model(file: BinaryIO) -> str | None:
-    """Step over the model's fields, since protobuf would read the whole graph to reach the metadata behind it."""
-    while (tag := _varint(file)) >> 3 and tag & 7 in (_VARINT, _LENGTH_DELIMITED):
-        number = _varint(file)
-        if tag & 7 == _VARINT:
-            continue
-        if tag >> 3 != onnx.ModelProto.METADATA_PROPS_FIELD_NUMBER or number > 2**10:
-            file.seek(number, os.SEEK_CUR)
-        elif (entry := onnx.StringStringEntryProto.FromString(file.read(number))).key == METADATA_KEY:
-            return entry.value
-    return None
-
-
-def _varint(file: BinaryIO) -> int:
-    value = 0
-    for shift in range(0, 64, 7):
-        if not (byte := file.read(1)):
-            raise EOFError
-        value |= (byte[0] & 0x7F) << shift
-        if byte[0] < 0x80:
-            return value
-    raise ValueError("not a varint")
+def _in_model(file: Path) -> str | None:
+    model = onnx.ModelProto.FromString(np.memmap(file, mode="r").data)
+    return next((entry.value for entry in model.metadata_props if entry.key == METADATA_KEY), None)

@@ -1,9 +1,9 @@
-"""Marks for the fields of results."""
+"""Marking the fields of a command's result that are too large to print."""
 
 from dataclasses import field
 from typing import Any
 
 
 def bulky(**defaults: Any) -> Any:
-    """A field of arrays for programs and pictures, which is left out of the JSON and of `repr`."""
+    """A dataclass field that holds arrays. It is left out of the JSON, of `repr` and of comparisons."""
     return field(repr=False, compare=False, **defaults)

@@ -14,7 +14,7 @@ SHAPES_KEY = "lrx.input_shapes"  # in a model's metadata: the sizes of the examp
 
 @dataclass(frozen=True)
 class TensorSpec:
-    """A named tensor. The first axis is the batch; a free axis is None, and so is a shape of unknown rank."""
+    """A named tensor. The first axis is the batch; a dynamic axis is None, and so is a shape of unknown rank."""
 
     name: str
     dtype: np.dtype[Any]

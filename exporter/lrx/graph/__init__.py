@@ -1,1 +1,1 @@
-"""ONNX files, the graphsurgeon round trip, and the layers that a graph holds."""
+"""Reading, analysing, editing and writing ONNX graphs."""

@@ -1,15 +1,15 @@
-"""Where a model's inputs and outputs hold the batch, as far as their declarations tell."""
+"""Finding the batch axis of a model's inputs and outputs from their declared shapes."""
 
 from collections.abc import Sequence
 
 import onnx
 
-Dim = int | str | None  # a fixed size, the name of a free axis, or a free axis without one
+Dim = int | str | None  # a fixed size, the name of a dynamic axis, or None for a dynamic axis with no name
 _BATCH_NAMES = ("batch", "batch_size")
 
 
 def dims_of(value: onnx.ValueInfoProto) -> list[Dim]:
-    """A tensor of unknown rank counts as having just a free batch axis."""
+    """The declared shape. A tensor of unknown rank is treated as having only a dynamic batch axis."""
     tensor = value.type.tensor_type
     if not tensor.HasField("shape"):
         return [None]
@@ -17,7 +17,7 @@ def dims_of(value: onnx.ValueInfoProto) -> list[Dim]:
 
 
 def batch_dim(inputs: Sequence[onnx.ValueInfoProto]) -> Dim:
-    """The first axis of the first input, unless the declarations show that the batch is elsewhere."""
+    """The batch's size or name. It is the first input's first axis, unless the declarations show otherwise."""
     shapes = [dims for dims in map(dims_of, inputs) if dims]
     if not shapes:
         return None
@@ -32,13 +32,13 @@ def batch_dim(inputs: Sequence[onnx.ValueInfoProto]) -> Dim:
 
 
 def batch_axis(value: onnx.ValueInfoProto, batch: Dim) -> int | None:
-    """The axis of `value` that runs over the batch. A scalar has none, nor has anything that all inputs share."""
+    """The batch axis of `value`, or None for a scalar or another tensor that the whole batch shares."""
     dims = dims_of(value)
-    free = [axis for axis, dim in enumerate(dims) if not isinstance(dim, int)]
+    dynamic = [axis for axis, dim in enumerate(dims) if not isinstance(dim, int)]
     if isinstance(batch, str) and batch in dims:
         return dims.index(batch)
-    if 0 in free:
+    if 0 in dynamic:
         return 0
     if isinstance(batch, int):
         return dims.index(batch) if batch in dims else None
-    return 1 if len(dims) == 3 and free == [1] else None  # a recurrent state, [layers, batch, size]
+    return 1 if len(dims) == 3 and dynamic == [1] else None  # a recurrent state, [layers, batch, size]

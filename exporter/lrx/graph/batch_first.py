@@ -1,7 +1,8 @@
-"""Inputs that do not have the batch first, such as a recurrent state or a scalar, made to have it, and back.
+"""Moving the batch to the first axis of every input while lrx works on a model, and moving it back afterwards.
 
-Data is cut, shuffled and padded along its first axis. So while lrx works on a model, such an input is fed with the
-batch first, and a node of lrx's own brings it into the model's layout. A written model has its own inputs again.
+lrx cuts, shuffles and pads data along its first axis, but a recurrent state has the batch elsewhere and a scalar has
+none. Such an input is fed with the batch first, and an added node converts it to the layout that the model expects.
+The added nodes are removed before a model is written.
 """
 
 import base64
@@ -17,7 +18,7 @@ from lrx.graph.batch_axes import batch_axis, batch_dim, dims_of
 from lrx.graph.editor import GraphEditor
 from lrx.graph.model import OWN_PREFIX, Model, declared_spec
 
-_KEY = "lrx.batch_first"  # in memory only: the inputs' own declarations
+_KEY = "lrx.batch_first"  # holds the inputs' original declarations, and is never written to a file
 _ADAPTER = f"{OWN_PREFIX}batch_first"
 
 
@@ -32,14 +33,15 @@ def with_batch_first(model: Model) -> Model:
     for value in moved:
         axis = axes[value.name]
         dims = dims_of(value)
-        fed = _detached(editor, value.name)
-        fed.dtype = declared_spec(value).dtype
-        fed.shape = [batch, *(dim for index, dim in enumerate(dims) if index != axis)]
+        shape = [batch, *(dim for index, dim in enumerate(dims) if index != axis)]
+        fed = editor.replace_input(value.name, declared_spec(value).dtype, shape)
         if axis is None:
-            own = editor.op("Gather", fed, np.array(0, np.int64), name=_ADAPTER)
+            original = editor.op("Gather", fed, np.array(0, np.int64), name=_ADAPTER)
         else:
-            own = editor.op("Transpose", fed, perm=np.argsort(_batch_ahead(axis, len(dims))).tolist(), name=_ADAPTER)
-        editor.replace(editor.tensor(value.name), own)
+            original = editor.op(
+                "Transpose", fed, perm=np.argsort(_batch_first_order(axis, len(dims))).tolist(), name=_ADAPTER
+            )
+        editor.replace(editor.tensor(value.name), original)
     examples = model.metadata.get(SHAPES_KEY)
     record = {
         "inputs": [[axes[value.name], base64.b64encode(value.SerializeToString()).decode()] for value in moved],
@@ -55,19 +57,18 @@ def with_own_inputs(model: Model) -> Model:
         return model
     editor = GraphEditor(model)
     moved = _moved(model)
-    batch = batch_dim(model.input_declarations)  # which an edit may have freed
+    batch = batch_dim(model.input_declarations)  # an edit may have made it dynamic
+    originals = {}
     for axis, value in moved:
-        own = _detached(editor, value.name)
-        own.dtype = declared_spec(value).dtype
-        own.shape = [batch if index == axis else dim for index, dim in enumerate(dims_of(value))]
+        shape = [batch if index == axis else dim for index, dim in enumerate(dims_of(value))]
+        originals[value.name] = editor.replace_input(value.name, declared_spec(value).dtype, shape)
     for axis, value in moved:
-        own = next(tensor for tensor in editor.graph.inputs if tensor.name == value.name)
+        original = originals[value.name]
         fed = editor.tensor(value.name)
         for adapter in [node for node in fed.outputs if node.name.startswith(_ADAPTER)]:
-            for reader in list(adapter.outputs[0].outputs):
-                reader.inputs = [own if each is adapter.outputs[0] else each for each in reader.inputs]
-        # This is kept only if an edit made other nodes read the input, as stacking draws does.
-        editor.replace(fed, _batch_first(editor, own, axis))
+            editor.redirect(adapter.outputs[0], original)
+        # These nodes are kept only if an edit made other nodes read the input, as stacking draws does.
+        editor.replace(fed, _batch_first(editor, original, axis))
     shapes = json.loads(model.metadata[_KEY])["shapes"]
     return editor.finish().with_metadata({_KEY: None, SHAPES_KEY: shapes})
 
@@ -83,7 +84,7 @@ def shared_inputs(model: Model) -> list[str]:
 
 
 def batch_first_arrays(model: Model, arrays: Feeds) -> Feeds:
-    """`arrays`, which are laid out as the model's file declares, as views for its `with_batch_first` version."""
+    """Convert `arrays` from the layout that the model's file declares to the batch-first layout, without copying."""
     moved = {}
     for axis, value in _moved(model):
         if value.name not in arrays or arrays[value.name].ndim != len(dims_of(value)):
@@ -105,24 +106,15 @@ def _moved(model: Model) -> list[tuple[int | None, onnx.ValueInfoProto]]:
     return [(axis, value) for axis, value in values if any(value.name == spec.name for spec in model.inputs)]
 
 
-def _detached(editor: GraphEditor, name: str) -> gs.Variable:
-    """A new input in place of the input `name`. The old tensor keeps its readers, under another name."""
-    old = editor.tensor(name)
-    new = gs.Variable(name)
-    old.name = editor.unique(f"{OWN_PREFIX}{name}")
-    editor.graph.inputs = [new if each is old else each for each in editor.graph.inputs]
-    return new
-
-
-def _batch_ahead(axis: int, rank: int) -> list[int]:
+def _batch_first_order(axis: int, rank: int) -> list[int]:
     return [axis, *(other for other in range(rank) if other != axis)]
 
 
-def _batch_first(editor: GraphEditor, own: gs.Variable, axis: int | None) -> gs.Variable:
+def _batch_first(editor: GraphEditor, original: gs.Variable, axis: int | None) -> gs.Variable:
     """The nodes that do to an input what `batch_first_arrays` does to data."""
     if axis is not None:
-        return editor.op("Transpose", own, perm=_batch_ahead(axis, len(own.shape)))
+        return editor.op("Transpose", original, perm=_batch_first_order(axis, len(original.shape)))
     axes = {value.name: axis for axis, value in _moved(editor.source)}
     batched = next(tensor for tensor in editor.graph.inputs if axes.get(tensor.name, 0) is not None)
     rows = editor.op("Gather", editor.op("Shape", batched), [axes.get(batched.name) or 0])
-    return editor.op("Expand", own, editor.op("Concat", rows, [1] * len(own.shape), axis=0))
+    return editor.op("Expand", original, editor.op("Concat", rows, [1] * len(original.shape), axis=0))

@@ -1,4 +1,4 @@
-"""Making the weights of layers and BatchNorms plain stored tensors, where an exporter spelled them otherwise."""
+"""Storing the weights of layers and BatchNorms as plain initializers, where a model computes them or takes them in."""
 
 import math
 from collections.abc import Callable, Iterable
@@ -11,9 +11,10 @@ from onnx import TensorProto, helper
 
 from lrx.core.tensors import Array, Feeds
 from lrx.graph.constants import behind_views, dependents
-from lrx.graph.editor import GraphEditor, upstream
+from lrx.graph.editor import GraphEditor
 from lrx.graph.extraction import extract
-from lrx.graph.model import FLOATS, LARGE, Model, copied, subgraphs
+from lrx.graph.model import FLOATS, LARGE, Model, subgraphs
+from lrx.graph.traversal import upstream
 
 _WEIGHTED = ("Gemm", "MatMul", "Conv", "ConvTranspose", "BatchNormalization")
 _NOT_FOLDED = ("Random", "Bernoulli", "Multinomial", "Dropout", "Quantize", "Dequantize", "Round", "Bit", "::")
@@ -22,19 +23,18 @@ _UNQUANTISED = (*FLOATS, TensorProto.INT64, TensorProto.INT32, TensorProto.BOOL)
 
 
 def without_weight_inputs(model: Model) -> Model:
-    """`model` without the layers' stored weights among its inputs. Any other input with a default stays one."""
+    """`model` without its layers' weights in its list of inputs. Other inputs that have a default value are kept."""
     listed = {value.name for value in model.proto.graph.input} & model.initializers.keys()
-    if not listed or model.proto.ir_version < 4:  # those versions must list them, and mean nothing by it
+    if not listed or model.proto.ir_version < 4:  # these versions list every initializer, yet treat it as constant
         return model
     editor = GraphEditor(model)
     weights = _weight_operands(editor)
     names = {tensor.name for tensor in (*weights, *(tensor for node in upstream(weights) for tensor in node.inputs))}
     if not names & listed:
         return model
-    proto = copied(model.proto)
-    proto.graph.ClearField("input")
-    proto.graph.input.extend(value for value in model.proto.graph.input if value.name not in names)
-    return Model(proto, model.blobs)
+    for name in names:
+        editor.remove_optional_input(name)
+    return editor.finish()
 
 
 def with_weights_folded(model: Model, evaluate: Callable[[Model], Feeds]) -> Model:
@@ -46,19 +46,21 @@ def with_weights_folded(model: Model, evaluate: Callable[[Model], Feeds]) -> Mod
     editor = GraphEditor(model)
     outputs = {spec.name for spec in model.outputs}
     computed = [behind_views(tensor)[0] for tensor in _weight_operands(editor)]
-    recipes = {
+    computations = {
         tensor.name: upstream([tensor])
         for tensor in computed
         if tensor.inputs and tensor.inputs[0].op != "Constant" and tensor.name not in outputs
     }
-    recipes = {name: nodes for name, nodes in recipes.items() if _foldable(editor, nodes)}
-    values = evaluate(extract(model, list(recipes))) if recipes else {}
-    recipes = {
-        name: nodes for name, nodes in recipes.items() if name in values and _no_larger(editor, nodes, values[name])
+    computations = {name: nodes for name, nodes in computations.items() if _foldable(editor, nodes)}
+    values = evaluate(extract(model, list(computations))) if computations else {}
+    computations = {
+        name: nodes
+        for name, nodes in computations.items()
+        if name in values and _no_larger(editor, nodes, values[name])
     }
-    while blocked := _with_sources_in_use(editor, recipes):
-        recipes = {name: nodes for name, nodes in recipes.items() if name not in blocked}
-    narrowed = {name: _narrowed(editor, nodes, values[name]) for name, nodes in recipes.items()}
+    while blocked := _with_shared_sources(editor, computations):
+        computations = {name: nodes for name, nodes in computations.items() if name not in blocked}
+    narrowed = {name: _narrowed(editor, nodes, values[name]) for name, nodes in computations.items()}
     for name, stored in narrowed.items():
         _store(editor, editor.tensor(name), stored, values[name].dtype)
     return editor.finish() if narrowed else model
@@ -91,24 +93,27 @@ def _foldable(editor: GraphEditor, nodes: list[gs.Node]) -> bool:
 
 
 def _no_larger(editor: GraphEditor, nodes: list[gs.Node], values: Array) -> bool:
-    """Not so for a product of thin factors, or a palette. A weight that is merely filled up is always folded."""
+    """Whether `values` take no more room than what they are computed from, unlike a product of two thin matrices.
+
+    A small weight is always folded, and so is one that is only padded, repeated or joined.
+    """
     stored = sum(math.prod(each.dims) for each in _sources(editor, nodes).values() if each.data_type in FLOATS)
     filled = any(node.op in _FILLERS for node in nodes)
     return values.dtype.kind == "f" and (filled or values.nbytes < LARGE or values.size <= stored)
 
 
-def _with_sources_in_use(editor: GraphEditor, recipes: dict[str, list[gs.Node]]) -> set[str]:
-    """The weights whose large sources something else reads too, so that the file would hold them twice."""
+def _with_shared_sources(editor: GraphEditor, computations: dict[str, list[gs.Node]]) -> set[str]:
+    """The weights that are computed from a large tensor with other readers. Folding them would store it twice."""
     needed = set()
-    waiting = list(editor.graph.outputs) if recipes else []
+    waiting = list(editor.graph.outputs) if computations else []
     while waiting:
         tensor = waiting.pop()
-        if tensor.name not in needed and tensor.name not in recipes:
+        if tensor.name not in needed and tensor.name not in computations:
             needed.add(tensor.name)
-            waiting += [operand for maker in tensor.inputs for operand in maker.inputs]
+            waiting += [operand for producer in tensor.inputs for operand in producer.inputs]
     return {
         name
-        for name, nodes in recipes.items()
+        for name, nodes in computations.items()
         if any(
             source in needed and 4 * math.prod(each.dims) >= LARGE for source, each in _sources(editor, nodes).items()
         )
@@ -129,12 +134,9 @@ def _narrowed(editor: GraphEditor, nodes: list[gs.Node], values: Array) -> Array
 
 
 def _store(editor: GraphEditor, tensor: gs.Tensor, values: Array, dtype: np.dtype[Any]) -> None:
-    """Let the readers of `tensor` read stored `values`, under the same name and type."""
-    maker = tensor.inputs[0]  # which may still be needed for its other outputs
-    maker.outputs = [editor.variable("unused") if each is tensor else each for each in maker.outputs]
-    if values.dtype != dtype:
+    """Let the readers of `tensor` read the stored `values`, under the same name and in the type `dtype`."""
+    if values.dtype == dtype:
+        editor.store({tensor.name: values})
+    else:
+        editor.detach(tensor)
         editor.replace(tensor, editor.cast(editor.constant(tensor.name, values), dtype))
-        return
-    stored = gs.Constant(tensor.name, values)
-    for reader in list(tensor.outputs):
-        reader.inputs = [stored if each is tensor else each for each in reader.inputs]

@@ -1,4 +1,4 @@
-"""Which tensors are fixed weights, however an exporter spelled them, and which depend on the input."""
+"""Telling a graph's stored weights from the tensors that depend on its input, and reading their values."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -9,14 +9,17 @@ import onnx_graphsurgeon as gs
 from onnx import helper
 
 from lrx.core.tensors import Array
-from lrx.graph.editor import GraphEditor, upstream
+from lrx.graph.editor import GraphEditor
 from lrx.graph.model import FLOATS
+from lrx.graph.traversal import upstream
 
 _VIEWS = ("Identity", "Transpose", "Cast")
 
 
 @dataclass(frozen=True, eq=False)
 class Weight:
+    """A stored floating-point tensor, which a node reads directly or through Identity, Transpose and Cast nodes."""
+
     values: Array  # as the reading node sees them, but still in the type that they are stored in
     dtype: np.dtype[Any]  # the type that the reading node sees
     source: str  # the name of the stored tensor
@@ -44,7 +47,7 @@ def weight(editor: GraphEditor, tensor: gs.Tensor) -> Weight | str:
 
 
 def behind_views(tensor: gs.Tensor) -> tuple[gs.Tensor, list[gs.Node]]:
-    """The tensor of which `tensor` is a copy, transpose or cast, and those steps, the last one first."""
+    """The tensor of which `tensor` is a copy, transpose or cast, and the nodes between the two, last first."""
     steps = []
     while tensor.inputs and tensor.inputs[0].op in _VIEWS:
         steps.append(tensor.inputs[0])
@@ -53,7 +56,7 @@ def behind_views(tensor: gs.Tensor) -> tuple[gs.Tensor, list[gs.Node]]:
 
 
 def _readers(editor: GraphEditor, stored: gs.Tensor) -> frozenset[str]:
-    """A weight that is an output of the model counts as its own reader."""
+    """The value of `Weight.readers`. A weight that is an output of the model counts as its own reader."""
     outputs = {tensor.name for tensor in editor.graph.outputs}
     readers: set[str] = set()
     views = [stored]
@@ -71,12 +74,15 @@ def _readers(editor: GraphEditor, stored: gs.Tensor) -> frozenset[str]:
 def _stored(editor: GraphEditor, tensor: gs.Tensor) -> Array | str:
     if isinstance(tensor, gs.Constant):
         return tensor.values
-    model, maker = editor.source, tensor.inputs[0] if tensor.inputs else None
-    stored = maker.attrs.get("value") if maker and maker.op == "Constant" else model.initializers.get(tensor.name)
-    if maker and maker.op.endswith("DequantizeLinear"):
+    model = editor.source
+    producer = tensor.inputs[0] if tensor.inputs else None
+    stored = (
+        producer.attrs.get("value") if producer and producer.op == "Constant" else model.initializers.get(tensor.name)
+    )
+    if producer and producer.op.endswith("DequantizeLinear"):
         return "its weights are quantised"
     if stored is None:
-        return "its weights are computed, not stored" if maker else "its weights are inputs of the model"
+        return "its weights are computed, not stored" if producer else "its weights are inputs of the model"
     if model.proto.ir_version >= 4 and any(value.name == tensor.name for value in model.proto.graph.input):
         return "its weights are inputs that a caller may override (export without keep_initializers_as_inputs)"
     return model.values(stored) if stored.data_type in FLOATS else "its weights are quantised"

@@ -1,4 +1,4 @@
-"""Letting a model that was exported for one batch size take any."""
+"""Making the batch axis dynamic in a model that was exported for one batch size."""
 
 import numpy as np
 import onnx_graphsurgeon as gs
@@ -8,13 +8,13 @@ from lrx.core.tensors import Array
 from lrx.graph.batch_axes import batch_axis
 from lrx.graph.constants import dependents
 from lrx.graph.editor import GraphEditor
-from lrx.graph.model import Model, without_shapes
+from lrx.graph.model import Model
 
 
 def with_dynamic_batch(model: Model) -> Model:
-    """`model` with the batch size out of its declarations, Reshapes and Resizes.
+    """`model` with the fixed batch size removed from its inputs, outputs, Reshape nodes and Resize nodes.
 
-    A size that merely equals the batch size is taken for it too, so only a run can show that this is right.
+    Any size that happens to equal the batch size is treated as the batch, so the caller must test the result.
     """
     batch = model.fixed_batch
     if batch is None:
@@ -23,19 +23,17 @@ def with_dynamic_batch(model: Model) -> Model:
     varying = dependents(editor, editor.graph.inputs)
     for node in list(editor.graph.nodes):
         if node.op == "Reshape" and node.inputs[0].name in varying:
-            _free_reshape(editor, node, batch)
+            _make_reshape_dynamic(editor, node, batch)
         elif node.op == "Resize" and node.inputs[0].name in varying:
-            _free_resize(editor, node, batch)
-    edited = editor.finish()
-    proto = without_shapes(edited.proto)
-    for value in (*proto.graph.input, *proto.graph.output):
+            _make_resize_dynamic(editor, node, batch)
+    for value in (*model.input_declarations, *model.proto.graph.output):
         axis = batch_axis(value, batch)
-        if value.name not in edited.initializers and axis is not None and value.type.tensor_type.shape.dim:
-            value.type.tensor_type.shape.dim[axis].dim_param = "batch"
-    return Model(proto, edited.blobs)
+        if value.name not in model.initializers and axis is not None and value.type.tensor_type.shape.dim:
+            editor.make_axis_dynamic(value.name, axis, "batch")
+    return editor.finish(keep_shapes=False)
 
 
-def _free_reshape(editor: GraphEditor, node: gs.Node, batch: int) -> None:
+def _make_reshape_dynamic(editor: GraphEditor, node: gs.Node, batch: int) -> None:
     shape = _stored_sizes(editor, node.inputs[1])
     if shape is None or shape[0] == 0:
         return
@@ -44,11 +42,12 @@ def _free_reshape(editor: GraphEditor, node: gs.Node, batch: int) -> None:
     if -1 not in shape and shape[axis] % batch == 0:
         shape[axis] = -1
         node.inputs[1] = editor.constant(f"{node.inputs[1].name}.free", shape)
-    elif shape[0] == batch:  # 0 copies the input's size, in a new node because the old one may have `allowzero`
+    elif shape[0] == batch:
+        # A 0 copies the input's size. That needs a new node, because the old one may have `allowzero` set.
         editor.replace(node.outputs[0], editor.op("Reshape", node.inputs[0], [0, *shape[1:].tolist()]))
 
 
-def _free_resize(editor: GraphEditor, node: gs.Node, batch: int) -> None:
+def _make_resize_dynamic(editor: GraphEditor, node: gs.Node, batch: int) -> None:
     sizes = _stored_sizes(editor, node.inputs[3]) if len(node.inputs) > 3 and "axes" not in node.attrs else None
     if sizes is not None and sizes[0] == batch:
         rows = editor.op("Gather", editor.op("Shape", node.inputs[0]), [0])
@@ -56,12 +55,12 @@ def _free_resize(editor: GraphEditor, node: gs.Node, batch: int) -> None:
 
 
 def _stored_sizes(editor: GraphEditor, tensor: gs.Tensor) -> Array | None:
-    maker = tensor.inputs[0] if tensor.inputs else None
-    if maker is None:
+    producer = tensor.inputs[0] if tensor.inputs else None
+    if producer is None:
         stored = editor.source.initializers.get(tensor.name)
         sizes: Array | list[int] = [] if stored is None else editor.source.values(stored)
-    elif maker.op == "Constant" and "value" in maker.attrs:
-        sizes = numpy_helper.to_array(maker.attrs["value"])
+    elif producer.op == "Constant" and "value" in producer.attrs:
+        sizes = numpy_helper.to_array(producer.attrs["value"])
     else:
-        sizes = maker.attrs.get("value_ints", []) if maker.op == "Constant" else []
+        sizes = producer.attrs.get("value_ints", []) if producer.op == "Constant" else []
     return np.array(sizes, np.int64) if len(sizes) else None

@@ -1,74 +1,58 @@
-"""The one graphsurgeon round trip: Model -> GraphEditor -> Model.
+"""GraphEditor, through which every change to a model's nodes, inputs, outputs and initializers is made."""
 
-graphsurgeon's own importer and exporter lose metadata, copy outer weights into If and Loop bodies, and corrupt
-packed tensors. So a GraphEditor gives graphsurgeon the wiring alone. Every node, tensor and declaration that a pass
-leaves alone is copied back from the source, byte for byte.
-"""
-
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from copy import deepcopy
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import onnx
 import onnx_graphsurgeon as gs
-from onnx import helper, numpy_helper
+from onnx import helper
 
 from lrx.core.errors import LrxError
 from lrx.core.tensors import Array
-from lrx.graph.model import (
-    LARGE,
-    OWN_PREFIX,
-    STANDARD_DOMAINS,
-    Model,
-    copied,
-    nested_nodes,
-    set_external_data,
-    subgraphs,
-)
+from lrx.graph.model import OWN_PREFIX, Model, nested_nodes, subgraphs
+from lrx.graph.names import UniqueNames
+from lrx.graph.round_trip import RoundTrip
+from lrx.graph.traversal import upstream
 
 _AXES_BECAME_AN_INPUT = {"ReduceSum": 13, "Unsqueeze": 13, "ReduceMean": 18}  # in this opset
 
 
 class GraphEditor:
-    """A model being edited. The source is never changed.
+    """A model being edited, as a graphsurgeon `graph`. `finish` returns the result, and the source never changes.
 
-    A source tensor is a gs.Variable whether or not it is stored (see `graph.constants`); a new one is a gs.Constant.
-    A node with bodies lists the outer tensors that they read as extra inputs, which keeps those alive.
+    A tensor of the source is a gs.Variable even if it is stored (`graph.constants` reads its values), while a new
+    stored tensor is a gs.Constant. An If, Loop or Scan lists the outer tensors that its bodies read as extra inputs.
     """
 
     def __init__(self, source: Model) -> None:
         graph = source.proto.graph
         self.source = source
-        self.tensors: dict[str, gs.Tensor] = {}
-        self._origins: dict[int, onnx.NodeProto] = {}
-        self._imported = [self._import(node) for node in graph.node]
+        self.tensors: dict[str, gs.Tensor] = {}  # by their names in the source
+        self._round_trip = RoundTrip(source)
+        self._source_nodes = [self._round_trip.import_node(node, self.tensor) for node in graph.node]
         self.graph = gs.Graph(
-            nodes=self._imported,
-            inputs=[self.tensor(v.name) for v in graph.input if v.name not in source.initializers],
-            outputs=[self.tensor(v.name) for v in graph.output],
+            nodes=self._source_nodes,
+            inputs=[self.tensor(value.name) for value in source.input_declarations],
+            outputs=[self.tensor(value.name) for value in graph.output],
             opset=source.opset,
         )
-        inner = [inner for node in graph.node for inner in nested_nodes(node)]
-        bodies = [body for node in (*graph.node, *inner) for body in subgraphs(node)]
-        self._taken = {*self.tensors, *source.initializers, *(v.name for v in graph.value_info)}
-        self._taken |= {node.name for node in graph.node} | {name for node in inner for name in node.output}
-        self._taken |= {value.name for body in bodies for value in (*body.input, *body.initializer)}
         used = {id(node) for node in upstream(self.graph.outputs)}
-        self._idle_nodes = [node for node in self._imported if id(node) not in used]
-        self._idle_tensors = {name for name in source.initializers if name not in self.tensors}
+        self._unused_nodes = [node for node in self._source_nodes if id(node) not in used]
+        self._unread_initializers = source.initializers.keys() - self.tensors.keys()
 
     @classmethod
     def blank(cls) -> "GraphEditor":
-        return cls(
-            Model(
-                helper.make_model(
-                    onnx.GraphProto(name="lrx"), ir_version=9, opset_imports=[helper.make_opsetid("", 18)]
-                ),
-                {},
-            )
-        )
+        """An editor of a model that has nothing in it yet."""
+        opsets = [helper.make_opsetid("", 18)]
+        return cls(Model(helper.make_model(onnx.GraphProto(name="lrx"), ir_version=9, opset_imports=opsets), {}))
+
+    # Looking things up
 
     def tensor(self, name: str) -> gs.Tensor:
+        """The tensor that has this name in the source."""
         if not name:
             return gs.Variable.empty()
         if name not in self.tensors:
@@ -77,36 +61,38 @@ class GraphEditor:
 
     def origin(self, node: gs.Node) -> onnx.NodeProto:
         """The source's form of a node that came from it."""
-        return self._origins[id(node)]
+        return self._round_trip.origins[id(node)]
+
+    # Names
 
     def unique(self, wanted: str) -> str:
-        name, count = wanted, 1
-        while name in self._taken:
-            count += 1
-            name = f"{wanted}_{count}"
-        self._taken.add(name)
-        return name
+        """Take the name `wanted`, or the first of `wanted_2`, `wanted_3` and so on that is free."""
+        return self._names.take(wanted)
 
-    def free_name(self, name: str, *, unless: bool = False) -> None:
-        """Free the name of a node or a stored tensor that the edit removes, for the one that takes its place."""
-        if not unless and not (name in self.tensors and self.tensors[name].inputs):
-            self._taken.discard(name)
+    def free_name(self, name: str) -> None:
+        """Let a new node or stored tensor take the name of one that this edit removes."""
+        if not (name in self.tensors and self.tensors[name].inputs):  # a computed tensor keeps its name
+            self._names.free(name)
 
     def reserve_output_name(self, name: str) -> None:
-        """Free `name` for a new output, by renaming the computed tensor that has it."""
+        """Make `name` available for a new output, by renaming any computed tensor that has it."""
         if name in self.tensors and not self.tensors[name].inputs:
             raise LrxError(f"The model has an input or weight called {name}, which lrx needs as an output's name.")
         if name in self.tensors:
             self.tensors[name].name = self.unique(name)
 
+    # Adding tensors and nodes
+
     def constant(self, name: str, values: Array) -> gs.Constant:
+        """A new stored tensor."""
         return gs.Constant(self.unique(name), np.asarray(values, order="C"))
 
     def variable(self, name: str, dtype: Any = None, shape: Sequence[int | str | None] | None = None) -> gs.Variable:
+        """A new tensor, to be made an input of the model or an output of a node."""
         return gs.Variable(self.unique(name), dtype, shape)
 
     def op(self, op: str, *inputs: gs.Tensor | Array | list[int], name: str = "", **attrs: Any) -> gs.Variable:
-        """Add a node and return its output. An array among the inputs is stored; a list is stored as int64."""
+        """Add a node and return its output. An array among the inputs is stored, and a list is stored as int64."""
         name = self.unique(name or f"{OWN_PREFIX}{op}_{len(self.graph.nodes)}")
         arrays = (np.array(x, np.int64) if isinstance(x, list) else x for x in inputs)
         tensors = [x if isinstance(x, gs.Tensor) else self.constant(f"{name}.constant", x) for x in arrays]
@@ -115,145 +101,106 @@ class GraphEditor:
         return output
 
     def along(self, op: str, x: gs.Tensor, axes: list[int], **attrs: Any) -> gs.Variable:
-        """Add an operator that takes axes, spelled as the model's opset wants."""
+        """Add an operator that takes axes, as an input or as an attribute, whichever the model's opset requires."""
         if self.graph.opset >= _AXES_BECAME_AN_INPUT[op]:
             return self.op(op, x, axes, **attrs)
         return self.op(op, x, axes=axes, **attrs)
 
     def cast(self, x: gs.Tensor, dtype: Any) -> gs.Variable:
+        """Add a Cast to a NumPy type."""
         return self.op("Cast", x, to=int(helper.np_dtype_to_tensor_dtype(np.dtype(dtype))))
 
-    def replace(self, old: gs.Tensor, new: gs.Variable) -> None:
-        """Let the node that makes `new` make `old` instead, so that names and readers stay as they are."""
-        maker = new.inputs[0]
-        old.inputs.clear()
-        maker.outputs = [old]
-
     def duplicate(self, node: gs.Node, renamed: Mapping[str, gs.Tensor]) -> None:
-        """Add a copy of a source node, which reads and makes the `renamed` tensors in place of its own."""
-        inputs, outputs = ([renamed.get(t.name, t) for t in side] for side in (node.inputs, node.outputs))
+        """Add a copy of a source node, which reads and writes the `renamed` tensors in place of its own."""
+        inputs = [renamed.get(tensor.name, tensor) for tensor in node.inputs]
+        outputs = [renamed.get(tensor.name, tensor) for tensor in node.outputs]
         copy = gs.Node(node.op, self.unique(node.name or node.op), dict(node.attrs), inputs, outputs)
-        self._origins[id(copy)] = self.origin(node)
+        self._round_trip.origins[id(copy)] = self.origin(node)
         self.graph.nodes.append(copy)
 
-    def finish(self, *, prune: bool = False, keep_shapes: bool = True) -> Model:
-        """The edited model, without what the edit made unused.
+    # Changing connections
 
-        `prune` also drops what was unused before. An edit that changes the batch size inside the graph must not
-        `keep_shapes`, the source's record of its tensors' shapes.
+    def replace(self, old: gs.Tensor, new: gs.Variable) -> None:
+        """Let the node that computes `new` compute `old` instead, so that `old` keeps its name and its readers."""
+        producer = new.inputs[0]
+        old.inputs.clear()
+        producer.outputs = [old]
+
+    def redirect(self, old: gs.Tensor, new: gs.Tensor) -> None:
+        """Let every node that reads `old` read `new` instead."""
+        for reader in list(old.outputs):
+            reader.inputs = [new if tensor is old else tensor for tensor in reader.inputs]
+
+    def detach(self, tensor: gs.Tensor) -> None:
+        """Disconnect `tensor` from the node that computes it, which may still be needed for its other outputs."""
+        for producer in list(tensor.inputs):
+            producer.outputs = [self.variable("unused") if each is tensor else each for each in producer.outputs]
+
+    def store(self, values: Mapping[str, Array]) -> None:
+        """Turn the named inputs or computed tensors into stored tensors with these values and the same names."""
+        for name, array in values.items():
+            self.detach(self.tensor(name))
+            constant = gs.Constant(name, np.asarray(array, order="C"))
+            self.redirect(self.tensor(name), constant)
+            self.tensors[name] = constant
+        self.graph.inputs = [tensor for tensor in self.graph.inputs if tensor.name not in values]
+
+    # Changing the model's inputs and outputs
+
+    def replace_input(self, name: str, dtype: Any, shape: Sequence[int | str | None]) -> gs.Variable:
+        """Declare the input `name` anew, and return the new tensor.
+
+        `tensor(name)` is still the old tensor, with its readers. The caller must compute it, using `replace`.
         """
-        idle = [] if prune else [output for node in self._idle_nodes for output in node.outputs]
-        nodes = upstream([*self.graph.outputs, *idle], order=self.graph.nodes)
-        read = {t.name: t for t in (*(t for node in nodes for t in node.inputs), *self.graph.outputs)}
-        proto = copied(self.source.proto)
-        for field in ("node", "initializer", "input", "output", "value_info"):
-            proto.graph.ClearField(field)
-        proto.graph.node.extend(self._export(node) for node in nodes)
-        kept = {name for name, tensor in read.items() if not isinstance(tensor, gs.Constant)}
-        kept |= set() if prune else self._idle_tensors
-        proto.graph.initializer.extend(t for name, t in self.source.initializers.items() if name in kept)
-        blobs = {name: blob for name, blob in self.source.blobs.items() if name in kept}
-        for tensor in read.values():
-            if isinstance(tensor, gs.Constant):
-                proto.graph.initializer.append(_store(tensor, blobs))
-        self._declare(proto, {output.name for node in nodes for output in node.outputs} if keep_shapes else set())
-        return Model(proto, blobs)
+        old = self.tensor(name)
+        old.name = self.unique(f"{OWN_PREFIX}{name}")
+        new = gs.Variable(name, dtype, shape)
+        self.graph.inputs = [new if tensor is old else tensor for tensor in self.graph.inputs]
+        return new
 
-    def _import(self, proto: onnx.NodeProto) -> gs.Node:
-        plain = [a for a in proto.attribute if not (a.HasField("g") or a.graphs or a.ref_attr_name)]
-        node = gs.Node(
-            proto.op_type if proto.domain in STANDARD_DOMAINS else f"{proto.domain}::{proto.op_type}",
-            proto.name,
-            {attribute.name: helper.get_attribute_value(attribute) for attribute in plain},
-            [self.tensor(name) for name in (*proto.input, *sorted(_captured(proto)))],
-            [self.tensor(name) for name in proto.output],
+    def remove_optional_input(self, name: str) -> None:
+        """Stop listing the initializer `name` as an input, so that callers can no longer override it."""
+        self._round_trip.optional_inputs.discard(name)
+
+    def make_axis_dynamic(self, name: str, axis: int, axis_name: str) -> None:
+        """Declare that one axis of a source input or output may have any size."""
+        declaration = deepcopy(self._round_trip.declarations[name])
+        declaration.type.tensor_type.shape.dim[axis].dim_param = axis_name
+        self._round_trip.declarations[name] = declaration
+
+    # Getting the result
+
+    def finish(self, *, prune: bool = False, keep_shapes: bool = True) -> Model:
+        """The edited model, without the nodes and weights that the edit made unused.
+
+        `prune` also drops those that were unused in the source. `keep_shapes` keeps the shapes that the source records
+        for its inner tensors, so an edit that changes the batch size must turn it off.
+        """
+        unused = [] if prune else [output for node in self._unused_nodes for output in node.outputs]
+        return self._round_trip.export(
+            upstream([*self.graph.outputs, *unused], order=self.graph.nodes),
+            self.graph.inputs,
+            self.graph.outputs,
+            unread_initializers=() if prune else self._unread_initializers,
+            keep_shapes=keep_shapes,
         )
-        self._origins[id(node)] = proto
-        return node
 
-    def _export(self, node: gs.Node) -> onnx.NodeProto:
-        inputs, outputs = [t.name for t in node.inputs], [t.name for t in node.outputs]
-        if id(node) not in self._origins:
-            return helper.make_node(node.op, inputs, outputs, node.name, **node.attrs)
-        proto = onnx.NodeProto()
-        proto.CopyFrom(self.origin(node))
-        captured = sorted(_captured(proto))
-        direct = len(inputs) - len(captured)
-        proto.input[:], proto.output[:] = inputs[:direct], outputs
-        if proto.name != node.name:
-            proto.name = node.name
-        _rename_captured(proto, dict(zip(captured, inputs[direct:], strict=True)))
-        return proto
+    def finish_part(self, nodes: Sequence[gs.Node], inputs: Sequence[gs.Tensor], outputs: Sequence[gs.Tensor]) -> Model:
+        """A model of only `nodes`, which are in running order. The graph stays as it is, ready for further parts."""
+        fed = {tensor.name for tensor in inputs}
+        # A node that is needed for one of its outputs may have another that is now an input.
+        clashing = [tensor.name for node in nodes for tensor in node.outputs if tensor.name in fed]
+        renamed = {name: self.unique(f"{name}.unused") for name in clashing}
+        return self._round_trip.export(nodes, inputs, outputs, renamed_outputs=renamed)
 
-    def _declare(self, proto: onnx.ModelProto, made: set[str]) -> None:
-        old, new = self.source.proto.graph, proto.graph
-        declared = {value.name: value for value in (*old.output, *old.input)}
-        stored = {tensor.name: tensor for tensor in new.initializer}
-
-        def declaration(tensor: gs.Variable) -> onnx.ValueInfoProto:
-            if tensor.dtype is None:  # ONNX Runtime infers the type of an undeclared output
-                return declared.get(tensor.name) or onnx.ValueInfoProto(name=tensor.name)
-            kind = helper.np_dtype_to_tensor_dtype(np.dtype(tensor.dtype))
-            return helper.make_tensor_value_info(tensor.name, kind, tensor.shape)
-
-        inputs = [*map(declaration, self.graph.inputs), *(value for value in old.input if value.name in stored)]
-        if proto.ir_version < 4:  # these versions list every initializer as an input
-            fresh = (t for t in stored.values() if t.name not in declared)
-            inputs += [helper.make_tensor_value_info(t.name, t.data_type, t.dims) for t in fresh]
-        place = {value.name: index for index, value in enumerate(old.input)}
-        new.input.extend(sorted(inputs, key=lambda value: place.get(value.name, len(place))))
-        new.output.extend(map(declaration, self.graph.outputs))
-        new.value_info.extend(value for value in old.value_info if value.name in made or value.name in stored)
-
-
-def upstream(tensors: Iterable[gs.Tensor], order: Sequence[gs.Node] | None = None) -> list[gs.Node]:
-    """The nodes needed to compute `tensors`, producers first, and otherwise in `order` if that is given."""
-    needed = _producers_first([node for tensor in tensors for node in tensor.inputs])
-    if order is None:
-        return needed
-    wanted = set(map(id, needed))
-    return _producers_first([node for node in order if id(node) in wanted])
-
-
-def _producers_first(roots: list[gs.Node]) -> list[gs.Node]:
-    """A depth-first sort without recursion, which deep networks would exhaust."""
-    done: dict[int, gs.Node] = {}
-    opened: set[int] = set()
-    stack = [(node, False) for node in reversed(roots)]
-    while stack:
-        node, ready = stack.pop()
-        if ready:
-            done[id(node)] = node
-        elif id(node) not in opened:
-            opened.add(id(node))
-            stack.append((node, True))
-            stack.extend((maker, False) for tensor in reversed(node.inputs) for maker in tensor.inputs)
-        elif id(node) not in done:
-            raise LrxError(f"The graph has a cycle through {node.name or node.op}, so it is not valid ONNX.")
-    return list(done.values())
-
-
-def _captured(node: onnx.NodeProto) -> set[str]:
-    """The outer tensors that a node's bodies read."""
-    names: set[str] = set()
-    for body in subgraphs(node):
-        own = {v.name for v in (*body.input, *body.initializer)} | {name for n in body.node for name in n.output}
-        read = {name for n in body.node for name in (*n.input, *_captured(n))} | {v.name for v in body.output}
-        names |= read - own - {""}
-    return names
-
-
-def _rename_captured(node: onnx.NodeProto, names: dict[str, str]) -> None:
-    for inner in nested_nodes(node):
-        inner.input[:] = [names.get(name, name) for name in inner.input]
-
-
-def _store(tensor: gs.Constant, blobs: dict[str, Array]) -> onnx.TensorProto:
-    values = tensor.values
-    if values.nbytes < LARGE:
-        return numpy_helper.from_array(values, tensor.name)
-    header = onnx.TensorProto(name=tensor.name, dims=values.shape)
-    header.data_type = helper.np_dtype_to_tensor_dtype(values.dtype)
-    set_external_data(header, tensor.name, values.nbytes)
-    blobs[tensor.name] = values.reshape(-1).view(np.uint8)
-    return header
+    @cached_property
+    def _names(self) -> UniqueNames:
+        """The names in use. ONNX does not let a body reuse a tensor name of the graph around it, so its names count."""
+        graph = self.source.proto.graph
+        inner_nodes = [inner for node in graph.node for inner in nested_nodes(node)]
+        bodies = [body for node in (*graph.node, *inner_nodes) for body in subgraphs(node)]
+        taken = {*self.tensors, *self.source.initializers}
+        taken.update(entry.name for entry in (*graph.node, *graph.value_info))
+        taken.update(name for node in inner_nodes for name in node.output)
+        taken.update(value.name for body in bodies for value in (*body.input, *body.initializer))
+        return UniqueNames(taken)

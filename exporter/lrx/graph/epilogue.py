@@ -1,4 +1,4 @@
-"""What follows a layer: a scale for each channel, perhaps a residual sum, perhaps a rectifier."""
+"""Finding a layer's epilogue: the per-channel scaling, residual addition and ReLU-like activation that follow it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -22,11 +22,11 @@ class Epilogue:
     scale: Array  # [outputs]
     end: str
     shortcut: str | None
-    rectified: bool  # whether `end` is read only by something that flattens its negative values
+    rectified: bool  # whether `end` is read only by an activation, such as ReLU, that suppresses negative values
 
     @property
     def channel_weights(self) -> Array:
-        """The scale in which each channel's error counts, kept away from zero so that it can be divided out."""
+        """How much an error in each channel matters. This is `scale`, kept away from zero so that it can divide."""
         floor = 1e-4 * (np.abs(self.scale).max() or 1.0)
         return np.where(np.abs(self.scale) < floor, floor, self.scale)
 
@@ -38,7 +38,10 @@ def epilogues(model: Model, layers: Sequence[Layer]) -> list[Epilogue]:
 
 
 def epilogue_of(editor: GraphEditor, layer: Layer, varying: set[str]) -> Epilogue:
-    tensor, scale, shortcut = editor.tensor(layer.output), np.ones(layer.shape[0]), None
+    """The epilogue of one layer. `varying` names the tensors that depend on the model's input."""
+    tensor = editor.tensor(layer.output)
+    scale = np.ones(layer.shape[0])
+    shortcut = None
     while (node := sole_reader(editor, tensor)) and shortcut is None:
         others = [each for each in node.inputs if each is not tensor]
         if norm := norm_after(editor, layer, tensor):
@@ -54,14 +57,15 @@ def epilogue_of(editor: GraphEditor, layer: Layer, varying: set[str]) -> Epilogu
 
 
 def sole_reader(editor: GraphEditor, tensor: gs.Tensor) -> gs.Node | None:
+    """The node that reads `tensor`, if there is exactly one and the tensor is not an output of the model."""
     is_output = any(tensor is output for output in editor.graph.outputs)
     return tensor.outputs[0] if len(tensor.outputs) == 1 and not is_output else None
 
 
 def norm_after(editor: GraphEditor, layer: Layer, tensor: gs.Tensor) -> Norm | None:
-    """The BatchNorm that alone reads `tensor`, along the layer's output channels."""
+    """The BatchNorm that is the only reader of `tensor`, if it normalises the layer's output channels."""
     node = sole_reader(editor, tensor)
-    if node is None or node.op != "BatchNormalization" or layer.op == "MatMul":  # whose channels may not be axis 1
+    if node is None or node.op != "BatchNormalization" or layer.op == "MatMul":  # its channels may not be axis 1
         return None
     norm = norm_at(editor, node, node.name or layer.name)
     return None if norm.skip_reason else norm
@@ -69,9 +73,12 @@ def norm_after(editor: GraphEditor, layer: Layer, tensor: gs.Tensor) -> Norm | N
 
 def per_channel(editor: GraphEditor, layer: Layer, tensor: gs.Tensor) -> Weight | None:
     """The weight behind `tensor`, if it holds one number for each of the layer's output channels."""
-    found, along = weight(editor, tensor), (layer.shape[0], *[1] * (len(layer.shape) - 2))
-    fits = isinstance(found, Weight) and found.values.size == along[0] and found.values.shape[-len(along) :] == along
-    return found if fits and isinstance(found, Weight) else None
+    found = weight(editor, tensor)
+    channels = layer.shape[0]
+    expected = (channels, *[1] * (len(layer.shape) - 2))
+    if isinstance(found, Weight) and found.values.size == channels and found.values.shape[-len(expected) :] == expected:
+        return found
+    return None
 
 
 def _rectified(editor: GraphEditor, tensor: gs.Tensor) -> bool:

@@ -1,9 +1,7 @@
 """The linear, convolution and BatchNorm layers of a graph, under their PyTorch names."""
 
-import ast
 import math
-import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from typing import Any, TypeVar
@@ -18,6 +16,7 @@ from lrx.core.tensors import Array
 from lrx.graph.constants import Weight, dependents, weight
 from lrx.graph.editor import GraphEditor
 from lrx.graph.model import Model, nested_nodes
+from lrx.graph.names import UniqueNames, module_path
 
 _LINEAR = ("Gemm", "MatMul")
 _QUANTISED = ("MatMulInteger", "QLinearMatMul", "ConvInteger", "QLinearConv", "com.microsoft::MatMulNBits")
@@ -109,31 +108,38 @@ def inlined(model: Model) -> Model:
 def find_layers(model: Model) -> list[Layer]:
     """Every layer with weights, in running order. A product of two activations, as in attention, is not one."""
     editor = GraphEditor(model)
-    varying, names = dependents(editor, editor.graph.inputs), _Names()
+    varying = dependents(editor, editor.graph.inputs)
+    names = UniqueNames()
     layers = []
     for node in editor.graph.nodes:
         if node.op in _WEIGHTED and not (node.op in _LINEAR and all(t.name in varying for t in node.inputs[:2])):
             layers.append(_layer(editor, node, varying, names))
         for inner in nested_nodes(editor.origin(node)):
             if inner.op_type in _WEIGHTED:
-                layers.append(Layer(names.of(inner, inner.input[1]), inner.op_type, "", "", skip_reason=_NESTED))
+                name = names.take(module_path(inner, inner.input[1]))
+                layers.append(Layer(name, inner.op_type, "", "", skip_reason=_NESTED))
     return layers
 
 
 def find_norms(model: Model) -> list[Norm]:
     """Every BatchNormalization, in running order."""
-    editor, names, norms = GraphEditor(model), _Names(), []
-    names.avoid(name.rpartition(".")[0] for name in editor.tensors if name.endswith((".mean", ".var")))  # see Norm.keys
+    editor = GraphEditor(model)
+    # A norm's name is avoided if the model already has a tensor named like one of its `Norm.keys`.
+    names = UniqueNames(name.rpartition(".")[0] for name in editor.tensors if name.endswith((".mean", ".var")))
+    norms = []
     for node in editor.graph.nodes:
         if node.op == _NORM:
-            norms.append(norm_at(editor, node, names.of(editor.origin(node), node.inputs[1].name)))
+            name = names.take(module_path(editor.origin(node), node.inputs[1].name))
+            norms.append(norm_at(editor, node, name))
         for inner in nested_nodes(editor.origin(node)):
             if inner.op_type == _NORM:
-                norms.append(Norm(names.of(inner, inner.input[1]), "", "", skip_reason=_NESTED))
+                name = names.take(module_path(inner, inner.input[1]))
+                norms.append(Norm(name, "", "", skip_reason=_NESTED))
     return norms
 
 
 def norm_at(editor: GraphEditor, node: gs.Node, name: str) -> Norm:
+    """The description of one BatchNormalization node."""
     found = [weight(editor, tensor) for tensor in node.inputs[1:5]]
     skip_reason = next((reason for reason in found if isinstance(reason, str)), None)
     if node.attrs.get("training_mode") or sum(bool(tensor.name) for tensor in node.outputs) > 1:
@@ -145,7 +151,7 @@ def norm_at(editor: GraphEditor, node: gs.Node, name: str) -> Norm:
 
 
 def matching(layers: Sequence[Named], globs: Sequence[str], flag: str) -> list[Named]:
-    """The layers that any glob names. A glob that names none is a mistake."""
+    """The layers whose names match any of the globs. A glob that matches no layer is an error."""
 
     def matches(layer: Named, glob: str) -> bool:
         return layer.name == glob or fnmatchcase(layer.name, glob)
@@ -156,7 +162,7 @@ def matching(layers: Sequence[Named], globs: Sequence[str], flag: str) -> list[N
     return [layer for layer in layers if any(matches(layer, glob) for glob in globs)]
 
 
-def _layer(editor: GraphEditor, node: gs.Node, varying: set[str], names: "_Names") -> Layer:
+def _layer(editor: GraphEditor, node: gs.Node, varying: set[str], names: UniqueNames) -> Layer:
     found: Weight | str = weight(editor, node.inputs[1])
     if node.op in _QUANTISED:
         found = "its weights are quantised"
@@ -166,17 +172,18 @@ def _layer(editor: GraphEditor, node: gs.Node, varying: set[str], names: "_Names
         found = "its weights are not a matrix"
     elif isinstance(found, Weight) and not found.values.size:
         found = "its weights are empty"
-    name = names.of(editor.origin(node), found.source if isinstance(found, Weight) else node.inputs[1].name)
-    place = (name, node.op, node.inputs[0].name, node.outputs[0].name, dict(node.attrs))
+    weight_name = found.source if isinstance(found, Weight) else node.inputs[1].name
+    name = names.take(module_path(editor.origin(node), weight_name))
+    layer = Layer(name, node.op, node.inputs[0].name, node.outputs[0].name, dict(node.attrs))
     if isinstance(found, str):
-        return Layer(*place, skip_reason=found)
+        return replace(layer, skip_reason=found)
+    layer = replace(layer, weight=found)
     if node.op == "ConvTranspose":
-        return Layer(*place, found, "it is a transposed convolution")
+        return replace(layer, skip_reason="it is a transposed convolution")
     if node.attrs.get("group", 1) > 1:
-        return Layer(*place, found, "it is a grouped or depthwise convolution")
+        return replace(layer, skip_reason="it is a grouped or depthwise convolution")
     if node.inputs[0].name not in varying:
-        return Layer(*place, found, "its input is a constant")
-    layer = Layer(*place, found)
+        return replace(layer, skip_reason="its input is a constant")
     return replace(layer, bias=_bias(editor, node, layer.shape[0]))
 
 
@@ -187,39 +194,3 @@ def _bias(editor: GraphEditor, node: gs.Node, outputs: int) -> Array | None:
     if isinstance(found, str) or math.prod(found.values.shape[:-1]) != 1:
         return None
     return np.broadcast_to(found.values.astype(np.float64).ravel() * node.attrs.get("beta", 1.0), outputs)
-
-
-class _Names:
-    """Gives each layer a name of its own, as near to PyTorch's as the exporter left it."""
-
-    def __init__(self) -> None:
-        self._taken: set[str] = set()
-
-    def avoid(self, names: Iterable[str]) -> None:
-        self._taken.update(names)
-
-    def of(self, node: onnx.NodeProto, weight_name: str) -> str:
-        wanted = name = _module_path(node, weight_name)
-        count = 1
-        while name in self._taken:
-            count += 1
-            name = f"{wanted}_{count}"
-        self._taken.add(name)
-        return name
-
-
-def _module_path(node: onnx.NodeProto, weight_name: str) -> str:
-    if node.name and not re.match(r"/|node_|n\d+$|[A-Z]\w*_\d+$", node.name):  # not an exporter's invention
-        return node.name
-    if weight_name.endswith(".weight"):
-        return weight_name.removesuffix(".weight")
-    for entry in node.metadata_props:
-        # "['', 'layer1', 'layer1.0.fc', 'linear_2']": the module comes just before the operator
-        if entry.key == "pkg.torch.onnx.name_scopes" and re.fullmatch(r"\[('[^'\\\n]*'(, )?)+\]", entry.value):
-            scopes = ast.literal_eval(entry.value)
-            if len(scopes) > 1 and scopes[-2]:
-                return str(scopes[-2])
-    # "/layer1/layer1.0/fc/MatMul": a child of a Sequential repeats its parent's name
-    scopes = node.name.split("/")[1:-1]
-    kept = [scope for scope, after in zip(scopes, [*scopes[1:], ""], strict=False) if not after.startswith(f"{scope}.")]
-    return ".".join(kept) or node.name or node.output[0]

@@ -21,19 +21,19 @@ from lrx.graph.batch_axes import batch_dim
 LARGE = 4096  # bytes; smaller tensors stay in the graph, where shape inference reads them
 FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE)
 STANDARD_DOMAINS = ("", "ai.onnx")
-OWN_PREFIX = "lrx/"  # of the names of nodes that lrx adds
+OWN_PREFIX = "lrx/"  # begins the name of each node that lrx adds
 
 
 @dataclass(frozen=True, eq=False)
 class Model:
-    """Never changed once made: an edit returns another Model."""
+    """A Model never changes. To edit one, use a GraphEditor, which returns another."""
 
     proto: onnx.ModelProto  # a large initializer is an external reference, whose location is its own name
     blobs: Mapping[str, Array]  # the bytes of each large initializer, as uint8
 
     @classmethod
     def from_proto(cls, proto: onnx.ModelProto, blobs: Mapping[str, Array] | None = None) -> Self:
-        """Take over `proto`, which is emptied of its large tensors."""
+        """A Model of `proto`. Its large tensors are moved out, so the caller must not use `proto` afterwards."""
         held = dict(blobs or {})
         for tensor in proto.graph.initializer:
             if tensor.name in held:
@@ -49,7 +49,7 @@ class Model:
 
     @cached_property
     def input_declarations(self) -> list[onnx.ValueInfoProto]:
-        """The declarations of `inputs`, which also name their free axes."""
+        """The declarations of `inputs`, which also give the names of their dynamic axes."""
         return [value for value in self.proto.graph.input if value.name not in self.initializers]
 
     @cached_property
@@ -63,7 +63,7 @@ class Model:
 
     @cached_property
     def fixed_batch(self) -> int | None:
-        """The batch size, where the model takes only one."""
+        """The batch size if the model accepts only one size, and otherwise None."""
         batch = batch_dim(self.input_declarations)
         return batch if isinstance(batch, int) else None
 
@@ -84,7 +84,7 @@ class Model:
 
     @property
     def weight_count(self) -> int:
-        """The stored numbers, each counted once however many nodes use it; indices and shapes are left out."""
+        """How many numbers the model stores. A shared weight counts once, and indices and shapes do not count."""
         bookkeeping = (TensorProto.INT64, TensorProto.BOOL, TensorProto.STRING)
         return sum(math.prod(t.dims) for t in stored_tensors(self.proto.graph) if t.data_type not in bookkeeping)
 
@@ -93,7 +93,7 @@ class Model:
         return self.proto.ByteSize() + sum(blob.nbytes for blob in self.blobs.values())
 
     def values(self, tensor: TensorProto) -> Array:
-        """The contents of a stored tensor, which may not be of a packed type such as int4 if it is large."""
+        """The contents of a stored tensor. Large tensors of packed types, such as int4, are not supported."""
         if tensor.data_location != TensorProto.EXTERNAL:
             return numpy_helper.to_array(tensor)
         return self.blobs[tensor.name].view(helper.tensor_dtype_to_np_dtype(tensor.data_type)).reshape(tensor.dims)
@@ -105,16 +105,8 @@ def copied(proto: onnx.ModelProto) -> onnx.ModelProto:
     return copy
 
 
-def without_shapes(proto: onnx.ModelProto) -> onnx.ModelProto:
-    """A copy without the record of its inner tensors' shapes, which holds only for the declared inputs."""
-    copy = copied(proto)
-    for graph in (copy.graph, *(body for node in copy.graph.node for body in subgraphs(node))):
-        graph.ClearField("value_info")
-    return copy
-
-
 def set_external_data(tensor: TensorProto, location: str, length: int, offset: int = 0) -> None:
-    """Make `tensor` a reference to bytes kept elsewhere."""
+    """Replace the contents of `tensor` by a reference to bytes that are kept outside the graph."""
     tensor.ClearField("raw_data")
     tensor.ClearField("external_data")
     tensor.data_location = TensorProto.EXTERNAL

@@ -1,4 +1,4 @@
-"""Bringing a model of an old opset up to the oldest one that lrx's own nodes are valid in."""
+"""Converting a model with an old opset to the oldest opset in which the nodes that lrx adds are valid."""
 
 from collections.abc import Container
 from typing import Any
@@ -10,13 +10,17 @@ from lrx.core.errors import LrxError, first_line
 from lrx.graph.model import STANDARD_DOMAINS, Model, copied, nested_nodes
 
 OLDEST_OPSET = 11
-_ITS_IR_VERSION = 6
+_OLDEST_IR_VERSION = 6
 
 
 def converted(model: Model) -> Model:
-    """`model` in `OLDEST_OPSET`. Only the nodes come from onnx's converter, which loses metadata and copies weights."""
+    """`model` in `OLDEST_OPSET`.
+
+    onnx's converter loses metadata and copies weights. So it is given the large weights as inputs, and only the nodes
+    and new initializers are taken from its result.
+    """
     bare = copied(model.proto)
-    bare.ir_version = max(bare.ir_version, _ITS_IR_VERSION)
+    bare.ir_version = max(bare.ir_version, _OLDEST_IR_VERSION)
     large = [model.initializers[name] for name in model.blobs]
     _keep_only(bare.graph.initializer, model.initializers.keys() - model.blobs.keys())
     _keep_only(bare.graph.input, {spec.name for spec in model.inputs})
@@ -30,7 +34,7 @@ def converted(model: Model) -> Model:
     proto.graph.ClearField("node")
     proto.graph.node.extend(graph.node)
     proto.graph.initializer.extend(each for each in graph.initializer if each.name not in model.initializers)
-    if proto.ir_version < 4:  # in which every initializer is listed as an input, yet is a constant
+    if proto.ir_version < 4:  # these versions list every initializer as an input, yet treat it as constant
         _keep_only(proto.graph.input, {spec.name for spec in model.inputs})
     proto.ir_version = bare.ir_version
     for entry in proto.opset_import:

@@ -1,4 +1,4 @@
-"""The operators between a model's last trained layer and its output."""
+"""Finding the activations, such as a Softmax, between a model's last trained layer and its output."""
 
 import onnx_graphsurgeon as gs
 
@@ -26,6 +26,7 @@ def activation_node(tensor: gs.Tensor) -> gs.Node | None:
 
 
 def final_activation(model: Model, output: str) -> str | None:
+    """The operator, Softmax or Sigmoid, that computes `output`, or None if it is neither."""
     node = activation_node(GraphEditor(model).tensor(output))
     return node.op if node else None
 
@@ -46,14 +47,14 @@ def closing_nonlinearities(model: Model, output: str) -> set[str]:
         if node.op not in _PIECEWISE_LINEAR and not divides_by_constant:
             found.add(node.op)
         elif node.op != "Reshape":
-            pending += [maker for tensor in node.inputs if tensor.name in varying for maker in tensor.inputs]
+            pending += [producer for tensor in node.inputs if tensor.name in varying for producer in tensor.inputs]
         else:
             pending += node.inputs[0].inputs
     return found
 
 
 def _is_trained_layer(editor: GraphEditor, node: gs.Node, varying: set[str]) -> bool:
-    """Weights that are all positive may merely average probabilities."""
+    """A layer whose weights are all positive does not count, because it may only be averaging probabilities."""
     if node.op not in _LAYERS or node.inputs[1].name in varying:
         return False
     stored = weight(editor, node.inputs[1])

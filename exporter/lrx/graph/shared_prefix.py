@@ -1,7 +1,6 @@
-"""What two models compute alike, such as everything ahead of a rewritten classifier."""
+"""Finding the layers that two models have in common, such as all those before a rewritten classifier."""
 
 import numpy as np
-import onnx
 
 from lrx.graph.model import Model, subgraphs
 
@@ -9,32 +8,31 @@ _RANDOM = ("Random", "Bernoulli", "Multinomial", "Dropout")
 
 
 def shared_prefix_outputs(model: Model, reference: Model) -> list[str]:
-    """The computed tensors that `reference` makes exactly as `model` does, and from which `model` goes its own way."""
-    ours, theirs = model.proto, reference.proto
-    nested = any(True for node in ours.graph.node for _ in subgraphs(node))
-    if nested or (ours.opset_import, ours.functions) != (theirs.opset_import, theirs.functions):
+    """The last tensors that both models compute identically. Given these, `model` can skip the shared layers."""
+    ours = model.proto
+    theirs = reference.proto
+    has_bodies = any(True for node in ours.graph.node for _ in subgraphs(node))
+    if has_bodies or ours.opset_import != theirs.opset_import or ours.functions != theirs.functions:
         return []
     varying = {spec.name for spec in model.inputs}
-    alike = {spec.name for spec, other in zip(model.inputs, reference.inputs, strict=True) if spec == other}
-    alike |= {"", *(name for name in model.initializers if _stored_alike(name, model, reference))}
-    twins = {tuple(node.output): node for node in theirs.graph.node}
-    made, read = set[str](), [spec.name for spec in model.outputs]
+    identical = {spec.name for spec, other in zip(model.inputs, reference.inputs, strict=True) if spec == other}
+    identical |= {"", *(name for name in model.initializers if _same_initializer(name, model, reference))}
+    their_nodes = {tuple(node.output): node for node in theirs.graph.node}
+    computed_by_both: set[str] = set()
+    needed = [spec.name for spec in model.outputs]
     for node in ours.graph.node:
         if varying.intersection(node.input):
             varying.update(filter(None, node.output))
-        if alike.issuperset(node.input) and node == twins.get(tuple(node.output)) and _repeatable(node):
-            alike.update(node.output)
-            made.update(node.output)
+        deterministic = not node.op_type.startswith(_RANDOM)
+        if deterministic and identical.issuperset(node.input) and node == their_nodes.get(tuple(node.output)):
+            identical.update(node.output)
+            computed_by_both.update(node.output)
         else:
-            read += node.input
-    return [name for name in dict.fromkeys(read) if name in made and name in varying]
+            needed += node.input
+    return [name for name in dict.fromkeys(needed) if name in computed_by_both and name in varying]
 
 
-def _stored_alike(name: str, model: Model, reference: Model) -> bool:
+def _same_initializer(name: str, model: Model, reference: Model) -> bool:
     if model.initializers[name] != reference.initializers.get(name):
         return False
     return name not in model.blobs or np.array_equal(model.blobs[name], reference.blobs[name])
-
-
-def _repeatable(node: onnx.NodeProto) -> bool:
-    return not node.op_type.startswith(_RANDOM)

@@ -13,19 +13,19 @@ _FINGERPRINT_KEY = "lrx.fingerprint"  # the digest of the present weights, then 
 
 
 def fingerprint(model: Model) -> str:
-    """A digest of a plain model's weights that their names, their order and a trip through `expose` leave alone."""
+    """A digest of a plain model's weights. It ignores their names and order, and survives `rewrite --mcbn`."""
     digest = _digest(model)
     current, _, original = model.metadata.get(_FINGERPRINT_KEY, "").partition(" ")
     return original if digest == current else digest
 
 
-def with_fingerprint_of(source: Model, respelled: Model) -> Model:
-    """`respelled`, which computes what `source` does, keeping the fingerprint of `source` while its weights last."""
-    if all(norm.skip_reason for norm in find_norms(source)):  # no statistics can have been recorded from it as it was
-        return respelled
+def with_fingerprint_of(source: Model, equivalent: Model) -> Model:
+    """Give `equivalent`, which computes the same as `source`, the fingerprint of `source` until its weights change."""
+    if all(norm.skip_reason for norm in find_norms(source)):  # no statistics can have been recorded from `source`
+        return equivalent
     original = fingerprint(source)
-    current = _digest(respelled)
-    return respelled.with_metadata({_FINGERPRINT_KEY: None if current == original else f"{current} {original}"})
+    current = _digest(equivalent)
+    return equivalent.with_metadata({_FINGERPRINT_KEY: None if current == original else f"{current} {original}"})
 
 
 def _digest(model: Model) -> str:

@@ -1,7 +1,7 @@
-"""BatchNorm statistics as inputs of the graph, and back.
+"""Turning a model's BatchNorm statistics into inputs of the graph, which makes it an MCBN model, and back.
 
-An MCBN model's means and variances are required inputs: a default would let a forgotten feed pass for zero
-uncertainty. The trained running statistics go into its metadata, where no runtime trips over them.
+The means and variances are required inputs. If they had defaults, a caller who forgot to feed them would silently
+get zero uncertainty. The trained running statistics are kept in the model's metadata, which runtimes ignore.
 """
 
 import base64
@@ -17,14 +17,14 @@ from lrx.core.errors import LrxError
 from lrx.core.tensors import Feeds
 from lrx.graph.editor import GraphEditor
 from lrx.graph.layers import Norm, find_norms, matching
-from lrx.graph.model import Model, copied
+from lrx.graph.model import Model
 
 METADATA_KEY = "lrx.mcbn"
 FORMAT_VERSION = 1
 
 
 def select_norms(model: Model, globs: Sequence[str] = ()) -> list[Norm]:
-    """The BatchNorm layers to sample: all that can be, or those that the globs name."""
+    """The BatchNorm layers that can be sampled, among those that the globs match, or among all if there are none."""
     norms = find_norms(model)
     if not norms:
         raise LrxError(
@@ -39,7 +39,8 @@ def select_norms(model: Model, globs: Sequence[str] = ()) -> list[Norm]:
 
 def expose_statistics(model: Model, norms: Sequence[Norm]) -> Model:
     """The MCBN model: each norm's mean and variance become float32 inputs named by `Norm.keys`."""
-    editor, running = GraphEditor(model), {}
+    editor = GraphEditor(model)
+    running = {}
     for norm in norms:
         node = editor.tensor(norm.output).inputs[0]
         for index, key, stored in zip((3, 4), norm.keys, norm.weights[2:], strict=True):
@@ -55,30 +56,25 @@ def restore_statistics(model: Model) -> tuple[Model, list[Norm] | None]:
     """The model with its running statistics back in place, and the norms that were exposed, if any were."""
     if METADATA_KEY not in model.metadata:
         return model, None
-    running, editor, outputs = _running(model), GraphEditor(model), set()
+    running = _running(model)
+    editor = GraphEditor(model)
+    outputs: set[str] = set()
     for key, tensor in running.items():
         stored = editor.constant(tensor.name, numpy_helper.to_array(tensor))
         readers = editor.tensor(key).outputs
         fed = readers[0].outputs[0] if readers and readers[0].op == "Cast" else editor.tensor(key)
-        for node in list(fed.outputs):
-            node.inputs = [stored if each is fed else each for each in node.inputs]
-            outputs.add(node.outputs[0].name)
+        outputs.update(node.outputs[0].name for node in fed.outputs)
+        editor.redirect(fed, stored)
     editor.graph.inputs = [tensor for tensor in editor.graph.inputs if tensor.name not in running]
     plain = editor.finish().with_metadata({METADATA_KEY: None})
     return plain, [norm for norm in find_norms(plain) if norm.output in outputs]
 
 
 def with_statistics(exposed: Model, statistics: Feeds) -> Model:
-    """An MCBN model with one draw as constants, which ONNX Runtime folds into the convolutions.
-
-    This runs once for each draw and changes no wiring, so it does without a GraphEditor.
-    """
-    proto = copied(exposed.proto)
-    proto.graph.initializer.extend(numpy_helper.from_array(values, key) for key, values in statistics.items())
-    if proto.ir_version >= 4:  # in which an input is no constant
-        proto.graph.ClearField("input")
-        proto.graph.input.extend(value for value in exposed.proto.graph.input if value.name not in statistics)
-    return Model(proto, exposed.blobs)
+    """An MCBN model with one draw stored as constants, which ONNX Runtime folds into the convolutions."""
+    editor = GraphEditor(exposed)
+    editor.store(statistics)
+    return editor.finish()
 
 
 def _running(model: Model) -> dict[str, onnx.TensorProto]:

@@ -13,8 +13,9 @@ import onnx_graphsurgeon as gs
 
 from lrx.core.tensors import Feeds
 from lrx.graph.constants import dependents
-from lrx.graph.editor import GraphEditor, upstream
+from lrx.graph.editor import GraphEditor
 from lrx.graph.layers import Norm
+from lrx.graph.traversal import upstream
 
 
 @dataclass(frozen=True)

@@ -1,1 +1,1 @@
-"""Sessions, devices and buffers. The only importer of onnxruntime."""
+"""Running models on the CPU or a GPU. No other package imports onnxruntime."""

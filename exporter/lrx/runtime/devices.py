@@ -1,4 +1,4 @@
-"""Where a model runs, and whether CUDA really works."""
+"""Choosing the device on which models run, and testing that CUDA works."""
 
 import contextlib
 import ctypes
@@ -22,8 +22,8 @@ SILENT = 4  # fatal messages only: failures reach us as exceptions
 Provider = tuple[str, dict[str, str]]
 
 # A convolution and a product, so that cuDNN and cuBLAS must both load.
-_TRIAL = """<ir_version: 9, opset_import: ["": 18]>
-trial (float[1, 1, 2, 2] x) => (float[1, 1, 2, 2] y) <float[1, 1, 1, 1] w = {2}> { c = Conv(x, w) y = MatMul(c, x) }"""
+_TEST_MODEL = """<ir_version: 9, opset_import: ["": 18]>
+test (float[1, 1, 2, 2] x) => (float[1, 1, 2, 2] y) <float[1, 1, 1, 1] w = {2}> { c = Conv(x, w) y = MatMul(c, x) }"""
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Device:
 
     @property
     def accelerated(self) -> bool:
-        """Whether it pays to keep shapes the same, batches large and data in place."""
+        """Whether the device is fastest with unchanging shapes, large batches and data that stays on it."""
         return self.kind == "cuda"
 
     def providers(self, *, capture: bool = False) -> list[Provider]:
@@ -50,7 +50,7 @@ CPU = Device()
 
 
 def choose_device(request: str) -> Device:
-    """The device for `auto`, `cpu`, `cuda` or `cuda:N`. Only `auto` may settle for the CPU."""
+    """The device for `auto`, `cpu`, `cuda` or `cuda:N`. Only `auto` falls back to the CPU."""
     match = re.fullmatch(r"auto|cpu|cuda(?::(\d+))?", request.lower())
     if not match:
         raise LrxError(f"--device {request}: expected auto, cpu, cuda or cuda:N.")
@@ -67,7 +67,7 @@ def choose_device(request: str) -> Device:
 
 @cache
 def cuda_problem(gpu: Device) -> str | None:
-    """Why `gpu` cannot be used, or None. The list of providers proves nothing, so a small model is run."""
+    """Why `gpu` cannot be used, or None. ONNX Runtime lists CUDA even without a GPU, so a model is run."""
     if CUDA_PROVIDER not in ort.get_available_providers():
         if _installed("onnxruntime") and _installed("onnxruntime-gpu"):
             return "onnxruntime is installed over onnxruntime-gpu; uninstall both, then install onnxruntime-gpu"
@@ -80,8 +80,8 @@ def cuda_problem(gpu: Device) -> str | None:
     with contextlib.redirect_stdout(io.StringIO()) as complaints:  # preload_dlls prints its failures
         ort.preload_dlls()
     try:
-        trial = onnx.parser.parse_model(_TRIAL).SerializeToString()
-        session = ort.InferenceSession(trial, options, gpu.providers(), enable_fallback=0)
+        test_model = onnx.parser.parse_model(_TEST_MODEL).SerializeToString()
+        session = ort.InferenceSession(test_model, options, gpu.providers(), enable_fallback=0)
         session.run(None, {"x": np.ones((1, 1, 2, 2), np.float32)})
     except Exception as error:  # ONNX Runtime's errors share no base class
         return f"CUDA does not start ({first_line(error)})"
@@ -91,7 +91,7 @@ def cuda_problem(gpu: Device) -> str | None:
 
 
 def _driver_present() -> bool:
-    """Asked first because loading the CUDA libraries takes seconds."""
+    """This is checked first, because loading the CUDA libraries takes seconds."""
     try:
         ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
     except OSError:

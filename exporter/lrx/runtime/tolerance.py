@@ -1,4 +1,4 @@
-"""Whether two runs that should compute the same thing did."""
+"""Comparing the results of two runs, allowing for rounding errors."""
 
 import numpy as np
 
@@ -6,7 +6,7 @@ from lrx.core.tensors import Array
 
 
 def same_values(found: Array, expected: Array) -> bool:
-    """Equal but for rounding, relative to the largest of the values."""
+    """Whether the arrays are equal, within a tolerance that is relative to the largest expected value."""
     if found.shape != expected.shape or expected.dtype.kind != "f":
         return np.array_equal(found, expected)
     tolerance = 1e-2 if expected.dtype == np.float16 else 1e-4
