@@ -16,9 +16,9 @@ from lrx.core.files import all_or_none, atomic, writable
     [(KeyboardInterrupt(), KeyboardInterrupt), (OSError(errno.ENOSPC, "No space left"), LrxError)],
 )
 def test_a_failed_write_leaves_the_previous_output_and_nothing_else(tmp_path, failure, raised):
-    target = tmp_path / "out"
-    target.write_text("before")
-    with pytest.raises(raised), atomic(target) as staged:
+    output = tmp_path / "out"
+    output.write_text("before")
+    with pytest.raises(raised), atomic(output) as staged:
         staged.write_text("half")
         raise failure
     assert [file.read_text() for file in tmp_path.iterdir()] == ["before"]

@@ -1,3 +1,8 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
 import ml_dtypes
 import numpy as np
 import onnx
@@ -8,7 +13,7 @@ import lrx
 from lrx.graph.editor import GraphEditor
 from lrx.graph.layers import find_layers
 from lrx.graph.model import Model
-from tests.graphs import model, normal, proto, run, saved, to_proto
+from tests.graphs import model, norm_weights, normal, proto, run, saved, to_proto
 
 BRANCHING = """g (float[N, 8] x, bool c) => (float[N, 8] y) {
     [fc] h = MatMul(x, w)
@@ -29,7 +34,10 @@ def annotated():
         ir=10,
         opset=21,
     )
-    source.doc_string, source.domain, source.model_version, source.graph.doc_string = "doc", "org.example", 7, "graph"
+    source.doc_string = "doc"
+    source.domain = "org.example"
+    source.model_version = 7
+    source.graph.doc_string = "graph"
     graph = source.graph
     for item in (source, graph, *graph.node, *graph.input, *graph.output, *graph.value_info, *graph.initializer):
         item.metadata_props.add(key="key", value="value")
@@ -91,7 +99,8 @@ def test_layers_inside_overloaded_functions_are_reached():
         )
         node.overload = last
     onnx.save(source, "model.onnx")
-    result, x = lrx.rewrite(rank=8, force=True), normal(2, 8)
+    result = lrx.rewrite(rank=8, force=True)
+    x = normal(2, 8)
     assert [layer.rank for layer in result.layers] == [8, 8]
     np.testing.assert_allclose(
         run(result.output, x=x)[0], np.tanh(np.maximum(x @ normal(8, 8), 0) @ normal(8, 8, seed=1)), atol=1e-4
@@ -122,7 +131,52 @@ def test_a_cycle_is_refused():
 def test_layers_get_their_pytorch_names(node_name, weight, scopes, expected):
     source = proto("g (float[N, 8] x) => (float[N, 8] y) { y = MatMul(x, w) }", w=normal(8, 8))
     (node,) = source.graph.node
-    node.name, node.input[1], source.graph.initializer[0].name = node_name, weight, weight
+    node.name = node_name
+    node.input[1] = weight
+    source.graph.initializer[0].name = weight
     if scopes:
         node.metadata_props.add(key="pkg.torch.onnx.name_scopes", value=scopes)
     assert [layer.name for layer in find_layers(Model.from_proto(source))] == [expected]
+
+
+@pytest.mark.parametrize("ir", [3, 9])
+def test_a_stored_input_need_not_be_fed_and_cannot_be_overridden(ir):
+    source = model("g (float[N, 4] x, float[4] b) => (float[N, 4] y) { y = Add(x, b) }", ir=ir, opset=11)
+    editor = GraphEditor(source)
+    x = normal(2, 4)
+    for seed in range(2):
+        editor.store({"b": normal(4, seed=seed)})
+        result = editor.finish()
+        onnx.checker.check_model(result.proto)
+        np.testing.assert_array_equal(run(result, x=x)[0], x + normal(4, seed=seed))
+        assert [value.name for value in result.proto.graph.input] == (["x", "b"] if ir == 3 else ["x"])
+
+
+def test_editing_declarations_leaves_the_source_alone():
+    source = model("g (float[1, 4] x, float[4] b) => (float[1, 4] y) { y = Add(x, b) }", b=normal(4))
+    before = source.proto.SerializeToString()
+    editor = GraphEditor(source)
+    editor.make_axis_dynamic("x", 0, "batch")
+    editor.remove_optional_input("b")
+    (declared,) = editor.finish().proto.graph.input
+    assert declared == helper.make_tensor_value_info("x", onnx.TensorProto.FLOAT, ["batch", 4])
+    assert source.proto.SerializeToString() == before
+
+
+def test_a_written_model_does_not_depend_on_the_order_of_sets():
+    """Python orders a set of strings differently in each process."""
+    text = """g (float[N, 8, 4, 4] x, bool c, float[8, 8, 3, 3] k) => (float[N, 8] y) {
+        convolved = Conv<pads = [1, 1, 1, 1], strides = [1, 1], dilations = [1, 1]>(x, k)
+        n = BatchNormalization(convolved, g, b, m, v)
+        pooled = GlobalAveragePool(n)
+        flat = Flatten(pooled)
+        w1 = Neg(a1) w2 = Neg(a2) h1 = MatMul(flat, w1) h2 = MatMul(h1, w2) h3 = MatMul(h2, w1)
+        y = If(c) <then_branch = p () => (float[N, 8] t) { t = Sum(h1, h2, h3) },
+                   else_branch = q () => (float[N, 8] e) { e = Add(h3, flat) }> }"""
+    saved("model.onnx", text, k=normal(8, 8, 3, 3), a1=normal(8, 8), a2=normal(8, 8, seed=1), **norm_weights(8))
+    code = "import lrx; lrx.rewrite('model.onnx', 'out.onnx', rank=2, force=True, mcbn=True, device='cpu')"
+    written = []
+    for seed in "12":
+        subprocess.run([sys.executable, "-c", code], env=os.environ | {"PYTHONHASHSEED": seed}, check=True)
+        written.append(Path("out.onnx").read_bytes())
+    assert written[0] == written[1]

@@ -14,7 +14,8 @@ from tests.graphs import model, norm_weights, normal, run, saved
 @st.composite
 def chains(draw):
     """Up to four BatchNorms, some of them on the same stored statistics."""
-    channels, rank = draw(st.integers(1, 5)), draw(st.integers(2, 5))
+    channels = draw(st.integers(1, 5))
+    rank = draw(st.integers(2, 5))
     tags = draw(st.lists(st.sampled_from(["", "_", "__"]), min_size=1, max_size=4))
     kind, dtype = draw(st.sampled_from([("float", np.float32), ("float16", np.float16)]))
     epsilon = draw(st.sampled_from([1e-5, 0.1]))
@@ -38,7 +39,8 @@ def chains(draw):
 def test_an_mcbn_model_fed_its_running_statistics_equals_the_original(case):
     source, x, running = case
     norms = select_norms(source)
-    exposed, (expected,) = expose_statistics(source, norms), run(source, t0=x)
+    exposed = expose_statistics(source, norms)
+    (expected,) = run(source, t0=x)
     feeds = {
         k: v.astype(np.float32)
         for norm, both in zip(norms, running, strict=True)

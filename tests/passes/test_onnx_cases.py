@@ -37,7 +37,8 @@ def operator_cases():
 def through_the_passes(source):
     """The model at full rank with its statistics as inputs, those inputs' values, and the reasons for what was left."""
     source = inlined(source)
-    layers, norms = find_layers(source), find_norms(source)
+    layers = find_layers(source)
+    norms = find_norms(source)
     pairs = [(x, Pair(min(sides(x, forms(x)[-1])), forms(x)[-1])) for x in layers if not x.skip_reason]
     result = replace_layers(source, [projected(x, pair, decompose(as_matrix(x, pair.form))) for x, pair in pairs])
     usable = [norm for norm in norms if not norm.skip_reason]
@@ -47,7 +48,8 @@ def through_the_passes(source):
 
 @pytest.mark.parametrize("case", operator_cases())
 def test_operator_case(case):
-    source, (inputs, outputs) = onnx.ModelProto(), case.data_sets[0]
+    source = onnx.ModelProto()
+    (inputs, outputs) = case.data_sets[0]
     source.CopyFrom(case.model)
     names = [value.name for value in source.graph.input]
     source.graph.initializer.extend(

@@ -27,10 +27,15 @@ def paired(source, rank=None, form=0):
 
 @st.composite
 def gemms(draw):
-    m, n, trans_a, trans_b = draw(sizes), draw(sizes), draw(st.booleans()), draw(st.booleans())
-    alpha, beta = draw(st.sampled_from([1.0, -0.5])), draw(st.sampled_from([1.0, 0.0, 2.5]))
+    m = draw(sizes)
+    n = draw(sizes)
+    trans_a = draw(st.booleans())
+    trans_b = draw(st.booleans())
+    alpha = draw(st.sampled_from([1.0, -0.5]))
+    beta = draw(st.sampled_from([1.0, 0.0, 2.5]))
     bias = draw(st.sampled_from([None, (), (m,), (1, m), (3, m), (3, 1)]))
-    w, route = normal(m, n), draw(st.sampled_from(["Identity", "Transpose", "Cast <to = 1>"]))
+    w = normal(m, n)
+    route = draw(st.sampled_from(["Identity", "Transpose", "Cast <to = 1>"]))
     stored = w.T if trans_b == (route == "Transpose") else w
     text = f"""g (float[?, ?] x) => (float[?, ?] y) {{ v = {route}(w)
         y = Gemm <transA = {trans_a:d}, transB = {trans_b:d}, alpha = {alpha}, beta = {beta}>
@@ -38,7 +43,8 @@ def gemms(draw):
     weights = {"w": stored.astype(np.float64 if "Cast" in route else np.float32)} | (
         {} if bias is None else {"c": normal(*bias)}
     )
-    x, added = normal(3, n), 0 if bias is None else beta * normal(*bias)
+    x = normal(3, n)
+    added = 0 if bias is None else beta * normal(*bias)
     return (
         model(text, opset=draw(opsets), **weights),
         x.T.copy() if trans_a else x,
@@ -56,7 +62,9 @@ def convolutions(draw):
     pads = draw(st.lists(st.integers(0, 2), min_size=2 * axes, max_size=2 * axes))
     mode = draw(st.sampled_from(["NOTSET", "NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"]))
     padding = f"pads = {pads}, dilations = {dilations}" if mode == "NOTSET" else f'auto_pad = "{mode}"'
-    m, n, bias = draw(sizes), draw(sizes), draw(st.booleans())
+    m = draw(sizes)
+    n = draw(sizes)
+    bias = draw(st.booleans())
     free = ", ".join("?" * (axes + 2))
     text = (
         f"g (float[{free}] x) => (float[{free}] y) {{ y = Conv <strides = {strides}, {padding}>(x, w{', b' * bias}) }}"
@@ -86,7 +94,8 @@ def test_a_full_rank_convolution_pair_equals_the_original(case, form):
 @given(convolutions())
 def test_rows_times_the_matrix_are_the_convolution(case):
     source, x = case
-    (layer,), (y,) = find_layers(source), run(source, x=x)
+    (layer,) = find_layers(source)
+    (y,) = run(source, x=x)
     every = np.arange(positions(layer, y))
     product = input_rows(layer, x, y.shape, every) @ as_matrix(layer).T + layer.bias
     np.testing.assert_allclose(product, output_rows(layer, y, every), atol=1e-4)
@@ -95,7 +104,8 @@ def test_rows_times_the_matrix_are_the_convolution(case):
 @pytest.mark.parametrize("shape", [(30, 7), (7, 30)])
 @pytest.mark.parametrize("true_rank", [0, 3, 7])
 def test_matmul_of_any_rank_and_batch_shape(shape, true_rank):
-    w, x = truncated(normal(*shape), true_rank).astype(np.float32), normal(2, 5, shape[0])
+    w = truncated(normal(*shape), true_rank).astype(np.float32)
+    x = normal(2, 5, shape[0])
     source = model("g (float[N, T, ?] x) => (float[N, T, ?] y) { y = MatMul(x, w) }", w=w)
     np.testing.assert_allclose(run(paired(source, 5), x=x)[0], x @ truncated(w, 5), atol=1e-4)
 

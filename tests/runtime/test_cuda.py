@@ -23,7 +23,8 @@ size = Size(found) y = Cast<to = 1>(size)"""
 @pytest.mark.parametrize("body", [BRANCH, ON_THE_HOST, SIZED_BY_THE_DATA], ids=["branch", "host", "sized"])
 def test_graphs_that_cannot_be_replayed_still_follow_their_inputs(body):
     source = model(f"g (float[N, 2, 2] x) => (y) {{ {body} }}")
-    session, reference = Session(source, CUDA, capture=True), Session(source)
+    session = Session(source, CUDA, capture=True)
+    reference = Session(source)
     for seed in range(8):
         feeds = {"x": normal(3, 2, 2, seed=seed)}
         np.testing.assert_allclose(session.run(feeds)["y"], reference.run(feeds)["y"], atol=1e-5)

@@ -41,7 +41,8 @@ def test_every_pass_sees_its_own_value(device, capture):
         model("g (float[N, 2] x, float[N, 2] d) => (float[N, 2] y) { y = Add(x, d) }"), device, capture=capture
     )
     for rows in (3, 2):
-        x, values = normal(rows, 2), [normal(rows, 2, seed=seed) for seed in range(1, 6)]
+        x = normal(rows, 2)
+        values = [normal(rows, 2, seed=seed) for seed in range(1, 6)]
         found = [each["y"] for each in session.run_passes({"x": x}, "d", values)]
         np.testing.assert_allclose(found, x + np.array(values), atol=1e-6)
 
