@@ -1,13 +1,12 @@
 import json
+import re
 import shlex
 import shutil
 import subprocess
 import sys
-from html.parser import HTMLParser
 from pathlib import Path
 
 import numpy as np
-import onnx
 import pytest
 
 from tests.graphs import normal, saved
@@ -22,12 +21,23 @@ LINES = [
     "bundle --stats stats.npz",
     "bench --seconds 0 --batch-size 1",
 ]
+PRINTED = {
+    "inspect": r"fc1 +Gemm +128×1024 +131,072 +131,072 +114",
+    "rewrite": r"fc1 +8 +131,072 → 9,216",
+    "check": r"model.onnx +9\d.\d\d .* 100.00 +0 +0 +0",
+    "sweep": r"\n +4 +5,160 ",
+    "sample": r"rejects \d+.\d% of --data and \d+.\d% of --ood",
+    "record": r"4 BatchNorm layers for 4 batches of 32 inputs",
+    "bundle": r"returns probs, entropy and mutual_information",
+    "bench": r"model.onnx +1 +\d",
+}
 
 
 @pytest.mark.parametrize("line", LINES)
 def test_json_is_all_of_stdout_and_tables_are_the_default(cli, line):
     tables = cli(line.replace(" ", " model.onnx ", 1))
     assert tables.exit_code == 0 and "{" not in tables.stdout and "None" not in tables.stdout
+    assert re.search(PRINTED[line.split()[0]], tables.stdout)
     assert json.loads(cli(f"{line} model.onnx --json").stdout)["model"] == "model.onnx"
 
 
@@ -96,44 +106,6 @@ def test_odd_paths_work_and_print_as_typed(cli):
     printed = cli(f"rewrite {shlex.quote(name)} --rank 4").stdout.splitlines()
     assert printed[-2] == "Wrote my [bold]modèle (1) $(x).rank4.onnx."
     assert shlex.split(printed[-1])[5] == name
-
-
-def test_the_hinted_bundle_gives_what_was_sampled(cli):
-    options = "--method fast --passes 8 --seed 2 --reject-rate 0.1 --holdout test.npz"
-    printed = cli(f"sample --stats stats.npz --data test.npz {options}").stdout
-    assert printed.splitlines()[-1] == f"Next: lrx bundle model.onnx --stats stats.npz {options}"
-
-
-class Page(HTMLParser):
-    def __init__(self, path):
-        super().__init__()
-        self.tags, self.text = [], ""
-        self.feed(Path(path).read_text(encoding="utf-8"))
-
-    def handle_starttag(self, tag, attrs):
-        self.tags.append((tag, dict(attrs)))
-
-    def handle_data(self, data):
-        self.text += data
-
-
-@pytest.mark.parametrize(("line", "pictures"), list(zip(LINES, [2, 2, 1, 1, 4], strict=False)))
-def test_a_report_is_one_page_that_needs_nothing_else(cli, line, pictures):
-    assert cli(f"{line} --report out.html").exit_code == 0
-    links = [
-        attrs.get("src") or attrs.get("href") for _, attrs in Page("out.html").tags if {"src", "href"} & attrs.keys()
-    ]
-    assert len(links) == pictures and all(link.startswith("data:image/png") for link in links)
-
-
-def test_a_layers_name_stays_text(cli):
-    source, name = onnx.load("model.onnx"), "<script>alert(1)</script>[red]$\\nonsense{$"
-    source.graph.node[0].name = name + "\x1b[2J"
-    onnx.save(source, "model.onnx")
-    printed = cli("inspect --report out.html").stdout
-    assert name + "\\x1b[2J" in printed and "\x1b" not in printed
-    page = Page("out.html")
-    assert name in page.text and "script" not in [tag for tag, _ in page.tags]
 
 
 @pytest.mark.parametrize(

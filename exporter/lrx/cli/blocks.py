@@ -17,7 +17,7 @@ Block = str | Table
 
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
-# By the name of a result's field, its header and format. Other fields go by their names, with four significant digits.
+# By the name of a result's field, its header and format. Any other field is headed by its name.
 _COLUMNS = {
     "top1": ("top-1 %", ".2f"),
     "top5": ("top-5 %", ".2f"),
@@ -43,7 +43,6 @@ _COLUMNS = {
     "p90_ms": ("p90 ms", ".3f"),
     "p99_ms": ("p99 ms", ".3f"),
     "throughput": ("inputs/s", ",.1f"),
-    "remaining": ("remaining %", ".1f"),
     "speedup": ("speed-up", ".2f"),
 }
 
@@ -72,8 +71,7 @@ def header(name: str) -> str:
 
 def cell(name: str, value: object) -> str:
     if isinstance(value, int | float):
-        default = "," if isinstance(value, int) else ".4g"
-        return format(value, _COLUMNS[name][1] if name in _COLUMNS else default)
+        return format(value, _number_format(name, value))
     if isinstance(value, tuple):
         return "×".join(map(str, value))
     return "" if value is None else str(value)
@@ -82,6 +80,14 @@ def cell(name: str, value: object) -> str:
 def printable(text: str) -> str:
     """`text` with its control characters, which could drive a terminal or reorder a line, spelled out."""
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def _number_format(name: str, value: float) -> str:
+    if name in _COLUMNS:
+        return _COLUMNS[name][1]
+    if isinstance(value, int):
+        return ","
+    return ".1f" if name.endswith("%") else ".4g"
 
 
 def _is_numeric(value: object) -> bool:

@@ -24,7 +24,6 @@ STYLE: dict[Any, Any] = {
     "legend.frameon": False,
     "figure.constrained_layout.use": True,
 }
-_MOST_CHARACTERS = 120
 
 
 @dataclass(frozen=True)
@@ -51,9 +50,10 @@ def add_legend(figure: Figure, axes: Axes) -> None:
 def fitted(name: str, inches: float, font_size: float) -> str:
     """`name`, with as much cut from its middle as makes it fit the width."""
     font = FontProperties(size=font_size)
-    label = name = printable(name)
-    kept = min(len(name), _MOST_CHARACTERS)
-    while kept > 2 and text_to_path.get_text_width_height_descent(label, font, ismath=False)[0] > 72 * inches:
-        kept -= 1
+    name = printable(name)
+    label = name
+    kept = len(name)
+    while kept > 3 and (width := text_to_path.get_text_width_height_descent(label, font, False)[0] / 72) > inches:
+        kept = max(min(kept - 1, int(kept * inches / width)), 3)
         label = f"{name[: kept // 3]}…{name[kept // 3 - kept :]}"
     return label

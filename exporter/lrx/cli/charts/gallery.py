@@ -1,6 +1,7 @@
 """Pictures of the inputs that the model is most and least certain about."""
 
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -61,7 +62,8 @@ def _caption(result: SampleResult, index: int, uncertainty: float) -> Iterator[s
     def named(number: int) -> str:
         return result.classes[number] if result.classes and 0 <= number < len(result.classes) else str(number)
 
-    yield result.names[index]
+    file = Path(result.names[index])
+    yield file.name if file.is_absolute() else result.names[index]  # a report is shared, and its folders are private
     yield f"{next(iter(result.uncertainty)).replace('_', ' ')}: {uncertainty:.2g}"
     if result.task in ("classification", "binary"):
         yield f"predicted: {named(int(result.arrays['probs'][index].argmax()))}"

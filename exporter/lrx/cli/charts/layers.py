@@ -56,7 +56,9 @@ def _spectra(layers: Sequence[ChartedLayer]) -> Chart:
         if layer.rank:
             axes.axvline(layer.rank, color=ORANGE, label="chosen rank")
         axes.set_title(fitted(layer.name, WIDTH / columns - 0.55, 8), fontsize=8)
-        axes.set(xlabel="rank", ylim=(0, None))
+        axes.set_ylim(bottom=0)
+    for axes in plots[-columns:]:
+        axes.set_xlabel("rank")
     add_legend(figure, plots[0])
     explanation = "Compression drops the values beyond the rank, so a layer whose curve falls quickly loses little."
     return Chart(f"Singular values of the weights{_among(shown, layers)}", figure, explanation)

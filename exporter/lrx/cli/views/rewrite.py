@@ -44,7 +44,8 @@ def next_steps(result: RewriteResult, invocation: Invocation) -> Iterator[str]:
     if result.measured:
         yield next_command("bench", *models, *invocation.repeated([options.DEVICE]))
     elif any(layer.rank for layer in result.layers):
-        yield next_command("check", *models, "--data", "DATA", *reading)
+        data = "DATA" if invocation.values["data"] is None else "OTHER_DATA"  # all of --data was fitted on
+        yield next_command("check", *models, "--data", data, *reading)
     elif result.mcbn_layers:
         yield next_command("record", result.output, "--data", "TRAINING_DATA", *reading)
 
@@ -68,7 +69,7 @@ def _totals(result: RewriteResult) -> Block:
         ("bytes", result.bytes_before, result.bytes_after),
     ]
     return table(
-        {"whole model": name, "before": before, "after": after, "remaining": 100 * after / before}
+        {"whole model": name, "before": before, "after": after, "remaining %": 100 * after / before}
         for name, before, after in totals
         if before
     )

@@ -45,6 +45,6 @@ def _quality(result: SampleResult) -> Iterator[Block]:
     names = "rmse pll crps" if regression else "top1 nll brier ece crps aurc"
     rows = []
     for quality in result.quality:
-        coverage = {f"in {level}%": round(share, 1) for level, share in (quality.coverage or {}).items()}
+        coverage = {f"in {level}%": share for level, share in (quality.coverage or {}).items()}
         rows.append({"predictor": quality.name, **columns(quality, names), **coverage})
     yield table(rows)

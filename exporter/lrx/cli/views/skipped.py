@@ -22,7 +22,7 @@ def skipped_layers(outcome: str, reasons: Mapping[str, str | None]) -> Iterator[
     for names in groups.values():
         first = names[0]
         if len(names) == 1:
-            yield f"{first} {outcome}: {skipped[first]}."
+            yield f"Layer {first} {outcome}: {skipped[first]}."
         else:
             which = "each" if len({skipped[name] for name in names}) == 1 else f"{first}, for example"
             yield f"{len(names):,} layers {outcome} ({some_of(names)}). For {which}: {skipped[first]}."

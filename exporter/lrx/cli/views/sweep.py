@@ -18,7 +18,8 @@ def view(result: SweepResult) -> Iterator[Block]:
     lowest = min(result.break_even.values())
     highest = max(result.break_even.values())
     ranks = f"is {lowest}" if lowest == highest else f"ranges from {lowest} to {highest}"
-    yield f"The break-even rank of {some_of(list(result.break_even))} {ranks}. Only a lower rank saves weights."
+    layers = f"{'layer' if len(result.break_even) == 1 else 'layers'} {some_of(list(result.break_even))}"
+    yield f"The break-even rank of {layers} {ranks}. Only a lower rank saves weights."
     if len(result.break_even) > 1:
         yield table(({"layer": name, "break_even": rank} for name, rank in result.break_even.items()), report_only=True)
 
