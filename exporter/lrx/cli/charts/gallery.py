@@ -28,7 +28,8 @@ def _gallery(title: str, result: SampleResult, examples: Sequence[Example]) -> C
     """The captions are text of the page, which wraps a name of any length, in any script."""
     with_maps = result.task == "segmentation" and result.arrays["entropy"].ndim == 3
     rows = 3 if with_maps else 1
-    figure = Figure(figsize=(WIDTH, rows * WIDTH / _COLUMNS), layout="none")
+    figure = Figure(figsize=(WIDTH, rows * WIDTH / _COLUMNS))
+    figure.set_layout_engine("none")  # the cells are placed by hand, in line with the captions
     captions: list[tuple[str, ...]] = [()] * _COLUMNS
     for column, example in enumerate(examples[:_COLUMNS]):
         cells = [_cell(figure, row, rows, column) for row in range(rows)]
