@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 import lrx
 from lrx.graph.files import load
 from lrx.passes.fingerprint import fingerprint
-from lrx.passes.norm_inputs import expose_statistics, restore_statistics, select_norms
+from lrx.passes.norm_inputs import ConstantStatistics, expose_statistics, restore_statistics, select_norms
 from tests.graphs import model, norm_weights, normal, run, saved
 
 
@@ -87,3 +87,17 @@ def test_a_tensor_that_has_a_key_for_its_name_does_no_harm():
     stats = lrx.record("model.onnx", normal(64, 3), draws=4, raw=True).output
     assert [spec.name for spec in load(exposed).inputs[1:]] == list(np.load(stats)["names"])
     assert lrx.sample(exposed, normal(2, 3), stats=stats, passes=4).inputs == 2
+
+
+@pytest.mark.parametrize("channels", [3, 2000], ids=["in the graph", "beside the graph"])
+def test_each_draw_gets_a_model_of_its_own(channels):
+    weights = norm_weights(channels)
+    text = "net (float[N, C] x) => (float[N, C] y) { [bn] y = BatchNormalization(x, g, b, m, v) }"
+    source = model(text, **weights)
+    models = ConstantStatistics(source, select_norms(source))
+    draws = [{"bn.mean": normal(channels, seed=seed), "bn.var": weights["v"] + seed} for seed in range(3)]
+    made = [models.with_statistics(draw) for draw in draws]
+    x = normal(2, channels)
+    for each, draw in zip(made, draws, strict=True):
+        expected = weights["g"] * (x - draw["bn.mean"]) / np.sqrt(draw["bn.var"] + 1e-5) + weights["b"]
+        np.testing.assert_allclose(run(each, x=x)[0], expected, atol=1e-5)

@@ -137,12 +137,18 @@ class GraphEditor:
             producer.outputs = [self.variable("unused") if each is tensor else each for each in producer.outputs]
 
     def store(self, values: Mapping[str, Array]) -> None:
-        """Turn the named inputs or computed tensors into stored tensors with these values and the same names."""
+        """Turn the named inputs or computed tensors into stored tensors with these values and the same names.
+
+        Storing a name again changes only its values, and does not affect models that `finish` has already returned.
+        """
         for name, array in values.items():
-            self.detach(self.tensor(name))
-            constant = gs.Constant(name, np.asarray(array, order="C"))
-            self.redirect(self.tensor(name), constant)
-            self.tensors[name] = constant
+            tensor = self.tensor(name)
+            if isinstance(tensor, gs.Constant):
+                tensor.values = np.asarray(array, order="C")
+            else:
+                self.tensors[name] = gs.Constant(name, np.asarray(array, order="C"))
+                self.detach(tensor)
+                self.redirect(tensor, self.tensors[name])
         self.graph.inputs = [tensor for tensor in self.graph.inputs if tensor.name not in values]
 
     # Changing the model's inputs and outputs

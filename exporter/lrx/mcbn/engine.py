@@ -20,7 +20,7 @@ from lrx.graph.extraction import extract
 from lrx.graph.model import Model
 from lrx.mcbn.bank import Bank
 from lrx.mcbn.batch_layout import layout_of, try_free_batch
-from lrx.passes.norm_inputs import expose_statistics, with_statistics
+from lrx.passes.norm_inputs import ConstantStatistics
 from lrx.passes.stacking import boundary, stack_draws
 from lrx.runtime.devices import Device
 from lrx.runtime.session import Session
@@ -82,10 +82,11 @@ class Engine:
         return [tensor.name for tensor in crossing]
 
     def _run_folded(self, state: Feeds, draws: Array, advance: Advance) -> Array:
-        outputs, exposed = None, expose_statistics(self._tail, self._bank.norms)
+        outputs = None
+        models = ConstantStatistics(self._tail, self._bank.norms)
         for draw in _used(draws):
             statistics = {key: values[draw] for key, values in self._feeds.items()}
-            session = Session(with_statistics(exposed, statistics), self._device, spin=True)
+            session = Session(models.with_statistics(statistics), self._device, spin=True)
             rows, passes = np.nonzero(draws == draw)
             for start in range(0, len(rows), self._batch_size):
                 part = slice(start, start + self._batch_size)

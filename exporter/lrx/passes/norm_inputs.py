@@ -70,11 +70,19 @@ def restore_statistics(model: Model) -> tuple[Model, list[Norm] | None]:
     return plain, [norm for norm in find_norms(plain) if norm.output in outputs]
 
 
-def with_statistics(exposed: Model, statistics: Feeds) -> Model:
-    """An MCBN model with one draw stored as constants, which ONNX Runtime folds into the convolutions."""
-    editor = GraphEditor(exposed)
-    editor.store(statistics)
-    return editor.finish()
+class ConstantStatistics:
+    """Makes a model for each draw, with the draw stored as constants that ONNX Runtime folds into the convolutions.
+
+    All the draws share one editor, because importing the graph costs more than the rest of the edit.
+    """
+
+    def __init__(self, model: Model, norms: Sequence[Norm]) -> None:
+        self._editor = GraphEditor(expose_statistics(model, norms))
+
+    def with_statistics(self, statistics: Feeds) -> Model:
+        """The model with these means and variances, which are named by `Norm.keys`."""
+        self._editor.store(statistics)
+        return self._editor.finish()
 
 
 def _running(model: Model) -> dict[str, onnx.TensorProto]:
