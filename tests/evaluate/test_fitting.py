@@ -4,15 +4,14 @@ from scipy.optimize import minimize, minimize_scalar
 from scipy.special import softmax
 from scipy.stats import norm
 
-from lrx.core.tasks import Task
-from lrx.evaluate.fitting import best_temperature, fit_noise, temperature_losses
+from lrx.metrics.fitting import best_temperature, fit_noise, some_choices, temperature_losses
 from tests.graphs import normal
 
 
 def test_a_model_that_is_never_wrong_is_not_sharpened_without_end():
     labels = np.arange(100) % 3
     logits = 8 * np.eye(3)[labels][:, None]
-    assert 0.7 < best_temperature(temperature_losses(logits, labels, Task.CLASSIFICATION)) < 1
+    assert 0.7 < best_temperature(temperature_losses(logits, labels)) < 1
 
 
 def test_thousands_of_classes_give_the_temperature_of_the_full_sum():
@@ -22,7 +21,7 @@ def test_thousands_of_classes_give_the_temperature_of_the_full_sum():
     def nll(temperature):
         return -np.log(softmax(logits / temperature, axis=2)[np.arange(300), :, labels].mean(axis=1)).mean()
 
-    found = best_temperature(temperature_losses(logits, labels, Task.CLASSIFICATION))
+    found = best_temperature(temperature_losses(logits, labels))
     assert found == pytest.approx(minimize_scalar(nll, bounds=(1, 4), options={"xatol": 1e-3}).x, rel=0.01)
 
 
@@ -30,7 +29,7 @@ def test_unlabelled_pixels_do_not_count():
     logits = normal(40, 2, 3, 30, 30)
     labels = (logits[:, 0] + np.random.default_rng(0).gumbel(size=(40, 3, 30, 30))).argmax(axis=1)
     labels[:, :10] = -1
-    found = best_temperature(temperature_losses(2 * logits[:, :1], labels, Task.SEGMENTATION))
+    found = best_temperature(temperature_losses(*some_choices(2 * logits[:, :1], labels)))
     assert found == pytest.approx(2, rel=0.05)
 
 

@@ -5,9 +5,8 @@ from scipy.special import log_softmax, softmax
 from sklearn import metrics
 
 import lrx
-from lrx.core.tasks import Task
-from lrx.evaluate.fitting import best_temperature, temperature_losses
-from lrx.evaluate.quality import class_quality, detection, regression_quality
+from lrx.metrics.fitting import best_temperature, temperature_losses
+from lrx.metrics.quality import class_quality, ood_score, regression_quality
 from tests.graphs import normal, run, saved
 from tests.networks import under_draw
 
@@ -60,7 +59,7 @@ def test_class_scores_on_a_case_small_enough_to_work_out():
         np.array([[0.9, 0.05, 0.05], [0.1, 0.7, 0.2], [0.45, 0.3, 0.25], [0.5, 0.25, 0.25]]),
         np.array([0, 2, 0, -1]),
     )
-    found = class_quality("", Task.CLASSIFICATION, [(np.log(probs[:2]), labels[:2]), (np.log(probs[2:]), labels[2:])])
+    found = class_quality("", [(np.log(probs[:2]), labels[:2]), (np.log(probs[2:]), labels[2:])], top5=False)
     assert found.brier == pytest.approx(metrics.brier_score_loss(labels[:3], probs[:3], labels=[0, 1, 2]))
     assert found.ece == pytest.approx((0.1 + 0.7 + 0.55) / 3)
     assert found.aurc == pytest.approx((0 + 1 / 2 + 1 / 3) / 3)
@@ -76,14 +75,14 @@ def test_regression_scores_match_their_definitions():
 
 
 def test_fpr95_is_the_share_of_odd_inputs_below_the_ordinary_95th_percentile():
-    found = detection("", np.arange(100.0), np.array([10.5, 93.5, 94.5, 200]))
+    found = ood_score("", np.arange(100.0), np.array([10.5, 93.5, 94.5, 200]))
     assert (found.fpr95, found.auroc) == pytest.approx((0.5, (11 + 94 + 95 + 100) / 400))
 
 
 def test_the_temperature_of_known_overconfidence_is_found():
     logits = normal(20_000, 4).astype(float)
     labels = (log_softmax(logits, axis=1) + np.random.default_rng(0).gumbel(size=logits.shape)).argmax(axis=1)
-    losses = temperature_losses(2.5 * logits[:, None], labels, Task.CLASSIFICATION)
+    losses = temperature_losses(2.5 * logits[:, None], labels)
     assert best_temperature(losses) == pytest.approx(2.5, rel=0.05)
 
 

@@ -10,11 +10,11 @@ from torch import nn
 
 import lrx
 from lrx.api.loading import open_model
-from lrx.mcbn import sampling
-from lrx.mcbn.draws import Method, schedule
+from lrx.mcbn import sampler, summariser
+from lrx.mcbn.draws import Method, choose_draws
 from lrx.mcbn.engine import Engine
 from lrx.mcbn.statistics import read_statistics
-from lrx.runtime.devices import CPU
+from lrx.runtime.context import Context
 from tests.graphs import norm_weights, normal, run, saved
 from tests.networks import settled, under_draw
 
@@ -26,11 +26,11 @@ def statistics(digits):
 
 
 @pytest.fixture(params=["folded", "stacked"])
-def each_plan(request, monkeypatch):
+def folded_and_stacked(request, monkeypatch):
     monkeypatch.setattr(Engine, "_folding_pays", lambda *_: request.param == "folded")
 
 
-def test_shared_sampling_is_pytorch_with_the_statistics_swapped_in(digits, each_plan):
+def test_shared_sampling_is_pytorch_with_the_statistics_swapped_in(digits, folded_and_stacked):
     result = lrx.sample(digits.model, digits.test, "out.npz", stats=digits.stats, passes=8, keep_samples=True)
     logits = np.array([under_draw(digits.net, np.load(digits.stats), draw, digits.x) for draw in result.draws])
     each = softmax(logits / result.temperature, axis=2)
@@ -50,8 +50,8 @@ def test_shared_sampling_is_pytorch_with_the_statistics_swapped_in(digits, each_
     assert result.quality[1].nll == pytest.approx(lrx.check(digits.model, digits.test).nll, abs=1e-5)
 
 
-def test_each_input_runs_under_its_own_draws(digits, each_plan):
-    engine = Engine(open_model(digits.model).model, statistics(digits).bank, CPU, 4)
+def test_each_input_runs_under_its_own_draws(digits, folded_and_stacked):
+    engine = Engine(open_model(digits.model).model, statistics(digits).bank, Context(batch_size=4))
     x, draws = digits.x[:5], np.random.default_rng(0).integers(0, 9, (5, 7))
     by_draw = np.array([under_draw(digits.net, np.load(digits.stats), draw, x) for draw in range(9)])
     np.testing.assert_allclose(
@@ -60,20 +60,20 @@ def test_each_input_runs_under_its_own_draws(digits, each_plan):
 
 
 @pytest.mark.parametrize("method", METHODS)
-def test_the_result_depends_on_the_seed_and_not_on_batches_or_chunks(digits, method, monkeypatch, each_plan):
+def test_the_result_depends_on_the_seed_and_not_on_batches_or_chunks(digits, method, monkeypatch, folded_and_stacked):
     def probs(**options):
         return lrx.sample(digits.model, digits.x[:70], stats=digits.stats, passes=6, method=method, **options).arrays[
             "probs"
         ]
 
     whole = probs()
-    monkeypatch.setattr(sampling, "_CHUNK_BYTES", 50_000)
+    monkeypatch.setattr(sampler, "_CHUNK_BYTES", 50_000)
     np.testing.assert_allclose(probs(batch_size=3), whole, atol=1e-5)
     assert np.abs(probs(seed=1) - whole).max() > 1e-3
 
 
 def test_independent_gives_every_input_other_draws(digits):
-    table = schedule(statistics(digits), Method.INDEPENDENT, 8, 0).table(0, 4000)
+    table = choose_draws(statistics(digits), Method.INDEPENDENT, 8, 0).table(0, 4000)
     assert all(len(set(row)) == 8 for row in table.tolist())
     assert len(np.unique(table, axis=0)) == 4000
     assert np.bincount(table.ravel()) == pytest.approx(np.full(64, 500), rel=0.2)
@@ -81,7 +81,7 @@ def test_independent_gives_every_input_other_draws(digits):
 
 def test_sbn_draws_have_the_recorded_moments_and_no_limit(digits):
     recorded = statistics(digits)
-    made = schedule(recorded, Method.SBN, 4000, 0).bank
+    made = choose_draws(recorded, Method.SBN, 4000, 0).bank
     for ours, theirs in ((made.mean, recorded.bank.mean), (np.log(made.var + 1e-5), np.log(recorded.bank.var + 1e-5))):
         assert (np.abs(ours.mean(axis=0) - theirs.mean(axis=0)) < 0.1 * theirs.std(axis=0)).all()
         np.testing.assert_allclose(ours.std(axis=0), theirs.std(axis=0), rtol=0.06)
@@ -99,10 +99,10 @@ def test_fast_is_nearer_to_the_whole_bank_than_shared_at_equal_cost(digits):
     assert fast[0]["mutual_information"].mean() == pytest.approx(whole["mutual_information"].mean(), rel=0.2)
 
 
-def test_layers_ahead_of_the_first_sampled_norm_run_once(digits, each_plan):
+def test_layers_ahead_of_the_first_sampled_norm_run_once(digits, folded_and_stacked):
     stats = lrx.record(digits.model, digits.train, draws=4, mcbn_layers=["bn4"]).output
     model = open_model(digits.model).model
-    engine = Engine(model, read_statistics(stats, model, None).bank, CPU, 8)
+    engine = Engine(model, read_statistics(stats, model, None).bank, Context(batch_size=8))
     state = engine.start({"input": digits.x[:3]})
     assert [values.shape for values in state.values()] == [(3, 128)]
     np.testing.assert_allclose(
@@ -191,7 +191,7 @@ def test_an_image_that_is_summarised_in_strips_gives_the_same(monkeypatch):
     x = normal(64, 3, 7, 5)
     stats = lrx.record(model, x, draws=4, batch_size=2, task="segmentation").output
     whole = lrx.sample(model, x[:9], stats=stats, passes=4).arrays
-    monkeypatch.setattr(sampling, "_SUMMARY_NUMBERS", 150)
-    monkeypatch.setattr(sampling, "_CHUNK_BYTES", 5000)
+    monkeypatch.setattr(summariser, "_SUMMARY_NUMBERS", 150)
+    monkeypatch.setattr(sampler, "_CHUNK_BYTES", 5000)
     for name, values in lrx.sample(model, iter(np.split(x[:9], 3)), stats=stats, passes=4).arrays.items():
         np.testing.assert_allclose(values, whole[name], atol=1e-6)

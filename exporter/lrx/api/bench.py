@@ -1,19 +1,21 @@
 """`lrx bench`: latency and throughput."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from lrx.api.loading import open_model, require_range
+from lrx.api.loading import LoadedModel, open_model, require_range
 from lrx.core.errors import LrxError
 from lrx.core.files import PathLike
-from lrx.core.progress import note, track
-from lrx.evaluate.compare import renamed_for
+from lrx.core.progress import note
+from lrx.core.tensors import Array
+from lrx.evaluate.reference import renamed_for
 from lrx.evaluate.shapes import example_feeds
 from lrx.evaluate.timing import time_in_turns
+from lrx.runtime.context import Context
 from lrx.runtime.devices import choose_device
 from lrx.runtime.session import Session
 
@@ -47,31 +49,51 @@ def bench(
     seconds: float = 2.0,
     device: str = "auto",
 ) -> BenchResult:
-    """Time `model`, turn about with `against`, for at least `seconds` and 5 runs at each batch size.
+    """Time `model`, in turns with `against`, for at least `seconds` and 5 runs at each batch size.
 
     The times include the copies to and from the device. An MCBN model runs with its running statistics folded in.
     """
     require_range("--seconds", seconds, 0, 3600)
     for size in batch_sizes:
         require_range("--batch-size", size, 1, 2**16)
-    loaded = [open_model(model), *([] if against is None else [open_model(against)])]
-    if len({len(each.model.inputs) for each in loaded}) > 1:
-        raise LrxError(f"--against {against}: takes other inputs than {loaded[0].path}.")
-    if fixed := next((each.model.fixed_batch for each in loaded if each.model.fixed_batch), None):
+    models = _open_models(model, against)
+    if fixed := next((each.model.fixed_batch for each in models if each.model.fixed_batch), None):
         note(f"The batch size is fixed at {fixed}.")
         batch_sizes = [fixed]
-    target, timings = choose_device(device), []
-    sessions = [Session(each.model, target, announce=True, capture=True) for each in loaded]
-    for size in track(batch_sizes, "Timing"):
-        values = example_feeds(loaded[0].model, size, announce=size == batch_sizes[0])
-        feeds = [renamed_for(each.model, values) for each in loaded]
-        runs = [partial(session.run, fed) for session, fed in zip(sessions, feeds, strict=True)]
-        latencies = time_in_turns(runs, seconds=seconds, runs=5)
-        percentiles = 1e3 * np.percentile(latencies, [50, 90, 99], axis=1).T
-        for index, (p50, p90, p99) in enumerate(percentiles.tolist()):
-            timing = Timing(loaded[index].path, size, latencies.shape[1], p50, p90, p99, 1e3 * size / p50, None, None)
-            if index == 0 and against is not None:
-                low, high = np.percentile(latencies[1] / latencies[0], [10, 90]).tolist()
-                timing = replace(timing, speedup=float(percentiles[1, 0] / p50), speedup_range=(low, high))
-            timings.append(timing)
-    return BenchResult(loaded[0].path, None if against is None else loaded[1].path, str(target), tuple(timings))
+    context = Context(choose_device(device))
+    sessions = [Session(each.model, context.device, announce=True, capture=True) for each in models]
+    paths = [each.path for each in models]
+    timings: list[Timing] = []
+    for size in context.progress.track(batch_sizes, "Timing"):
+        feeds = example_feeds(models[0].model, size, announce=size == batch_sizes[0])
+        calls = [
+            partial(each.run, renamed_for(loaded.model, feeds)) for each, loaded in zip(sessions, models, strict=True)
+        ]
+        latencies = time_in_turns(calls, seconds=seconds, runs=5)
+        timings.append(_timing(paths[0], size, latencies[0], None if against is None else latencies[1]))
+        if against is not None:
+            timings.append(_timing(paths[1], size, latencies[1], None))
+    return BenchResult(paths[0], None if against is None else paths[1], str(context.device), tuple(timings))
+
+
+def _open_models(model: PathLike | None, against: PathLike | None) -> list[LoadedModel]:
+    """The model, followed by the reference if there is one."""
+    loaded = open_model(model)
+    if against is None:
+        return [loaded]
+    other = open_model(against)
+    if len(other.model.inputs) != len(loaded.model.inputs):
+        raise LrxError(f"--against {against}: takes other inputs than {loaded.path}.")
+    return [loaded, other]
+
+
+def _timing(path: Path, batch_size: int, latencies: Array, reference: Array | None) -> Timing:
+    """`latencies` and those of the `reference` are in seconds, one for each round."""
+    p50, p90, p99 = (1e3 * np.percentile(latencies, [50, 90, 99])).tolist()
+    speedup = None
+    speedup_range = None
+    if reference is not None:
+        speedup = float(np.median(reference) / np.median(latencies))
+        low, high = np.percentile(reference / latencies, [10, 90]).tolist()
+        speedup_range = (low, high)
+    return Timing(path, batch_size, len(latencies), p50, p90, p99, 1e3 * batch_size / p50, speedup, speedup_range)

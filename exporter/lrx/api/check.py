@@ -4,26 +4,15 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Unpack
 
-import numpy as np
-
 from lrx.api.loading import LoadedModel, open_model, require_range
 from lrx.core.errors import LrxError
 from lrx.core.files import PathLike
-from lrx.core.preprocessing import Preprocessing
-from lrx.core.progress import note
-from lrx.core.tasks import Task
-from lrx.core.tensors import Array
-from lrx.data.batch import Batch, row_names
-from lrx.data.labels.class_index import ClassIndex
 from lrx.data.options import DataKeywords, DataOptions
-from lrx.evaluate.compare import Comparison, Reference, compare
-from lrx.evaluate.eval_model import EvalModel, best_batch_size, prepare, tracked_batches
+from lrx.evaluate.compare import Comparison, compare, compare_on_noise
+from lrx.evaluate.eval_model import context_for, tracked_batches
+from lrx.evaluate.reference import Reference, can_share_batches, inherited_preprocessing, prepare_reference
 from lrx.evaluate.scores import Accuracy, Closeness
-from lrx.evaluate.shapes import example_feeds, example_shapes
 from lrx.runtime.context import Context
-from lrx.runtime.devices import Device, choose_device
-
-_MADE_UP = 8  # inputs, when there is no data
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,7 +40,7 @@ def check(
     batch_size: int | None = None,
     **reading: Unpack[DataKeywords],
 ) -> CheckResult:
-    """Score `model` on `data`, and compare it with the reference `against`. Each reads the data as it stores.
+    """Score `model` on `data`, and compare it with the reference `against`. Each uses its own stored preprocessing.
 
     The check fails if more than `max_drop` points are lost, or if the data is too little to tell. The points are those
     of top-1, or of mIoU for segmentation and multilabel; without labels, the reference's predictions stand in for
@@ -65,16 +54,16 @@ def check(
     loaded = open_model(model, DataOptions(**reading))
     other = None if against is None else _open_reference(against, loaded)
     eval_model = loaded.eval_model()
-    target = choose_device(device)
+    context = context_for(loaded.model, device, None if data is None else batch_size)
     if data is None:
         assert other is not None
-        found = _on_noise(loaded, other, target)
+        found = compare_on_noise(eval_model, _as_reference(loaded, other), (loaded.path, other.path), context)
     else:
-        found = _on_data(loaded, other, data, target, best_batch_size(loaded.model, target, batch_size))
+        found = _compare_on_data(loaded, other, data, context)
     loss = found.loss
     if max_drop is not None and loss is None:
-        eval_model.require_task()
-        raise LrxError("--max-drop: a regression model's drop is measured on targets, and the data has none.")
+        eval_model.require_labels_for_drop(labelled=False)
+        raise LrxError(f"--max-drop: the task {eval_model.task} has no measure of a drop. Leave the option out.")
     return CheckResult(
         **asdict(found.accuracy),
         **asdict(found.closeness),
@@ -82,7 +71,7 @@ def check(
         against=other.path if other else None,
         task=eval_model.task,
         inputs=found.inputs,
-        device=str(target),
+        device=str(context.device),
         reference=found.reference if other else None,
         drop=found.drop,
         drop_interval=(loss.low, loss.high) if loss else None,
@@ -93,81 +82,26 @@ def check(
 
 
 def _open_reference(path: PathLike, loaded: LoadedModel) -> LoadedModel:
-    """A reference that stores no preprocessing, as a file from another exporter does not, takes the model's."""
     other = open_model(path, loaded.options)
     if len(loaded.model.inputs) != len(other.model.inputs):
         raise LrxError(f"--against {other.path}: takes other inputs than {loaded.path}.")
-    ours = loaded.preprocessing
-    theirs = other.preprocessing
-    if not theirs.named:
-        theirs = replace(ours, target_mean=None, target_std=None).overridden_by(theirs)
-    theirs = replace(theirs, classes=theirs.classes or ours.classes, target=theirs.target or ours.target)
-    return replace(other, preprocessing=theirs)
+    return replace(other, preprocessing=inherited_preprocessing(loaded.preprocessing, other.preprocessing))
 
 
-def _on_noise(loaded: LoadedModel, other: LoadedModel, device: Device) -> Comparison:
-    note("There is no --data, so the outputs are compared on noise. That says nothing of accuracy.")
-    if loaded.preprocessing.named and _input_recipe(loaded.preprocessing) != _input_recipe(other.preprocessing):
-        raise LrxError(
-            f"--against {other.path}: stores another preprocessing (resize, normalisation or columns) than "
-            f"{loaded.path}, which noise cannot test. Add --data DATA."
-        )
-    eval_model = loaded.eval_model()
-    reference = Reference(_as_reference(other, eval_model), class_order=_class_order(loaded, other, eval_model.task))
-    batch = Batch(example_feeds(loaded.model, _MADE_UP), None, row_names(range(loaded.model.fixed_batch or _MADE_UP)))
-    return compare(eval_model, reference, [batch], Context(device))
+def _as_reference(loaded: LoadedModel, other: LoadedModel) -> Reference:
+    return prepare_reference(loaded.eval_model(), other.model, other.preprocessing, (loaded.path, other.path))
 
 
-def _on_data(
-    loaded: LoadedModel, other: LoadedModel | None, data: object, device: Device, batch_size: int
-) -> Comparison:
+def _compare_on_data(loaded: LoadedModel, other: LoadedModel | None, data: object, context: Context) -> Comparison:
     eval_model = loaded.eval_model()
     dataset = loaded.data(data, eval_model)
     reference = None
     if other:
-        theirs = _as_reference(other, eval_model)
-        order = _class_order(loaded, other, eval_model.task)
-        alike = order is None and _reads_alike(loaded, other)
-        reference = Reference(theirs, None if alike else other.data(data, theirs).batches(batch_size), order)
+        reference = _as_reference(loaded, other)
+        if not can_share_batches(eval_model, reference):
+            reference = replace(reference, batches=other.data(data, reference.eval_model).batches(context.batch_size))
     elif not dataset.labelled:
         eval_model.require_task()
+        eval_model.state_assumption()
         raise LrxError(f"{dataset.title}: has no labels. Give labelled data, or compare with --against.")
-    context = Context(device, batch_size)
     return compare(eval_model, reference, tracked_batches(dataset, context, "Checking"), context)
-
-
-def _as_reference(other: LoadedModel, eval_model: EvalModel) -> EvalModel:
-    if eval_model.task is None:
-        return replace(eval_model, model=other.model)
-    return prepare(other.model, eval_model.task, other.preprocessing)
-
-
-def _input_recipe(preprocessing: Preprocessing) -> Preprocessing:
-    return replace(preprocessing, classes=None, target=None, target_mean=None, target_std=None)
-
-
-def _reads_alike(loaded: LoadedModel, other: LoadedModel) -> bool:
-    def sizes(each: LoadedModel) -> list[object]:
-        return sorted(((spec.shape or ())[1:] for spec in each.model.inputs), key=str)
-
-    examples = [sorted(example_shapes(each.model).values()) for each in (loaded, other)]
-    same_examples = not all(examples) or examples[0] == examples[1]
-    same_sizes = sizes(loaded) == sizes(other) or any(spec.shape is None for spec in other.model.inputs)
-    return _input_recipe(loaded.preprocessing) == _input_recipe(other.preprocessing) and same_sizes and same_examples
-
-
-def _class_order(loaded: LoadedModel, other: LoadedModel, task: Task | None) -> Array | None:
-    """Where each of the model's classes is among the reference's, or None if the order is the same."""
-    ours = loaded.preprocessing.classes
-    theirs = other.preprocessing.classes
-    if not ours or not theirs or ours == theirs or task in (None, Task.REGRESSION):
-        return None
-    index = ClassIndex(theirs)
-    where = f"--against {other.path}"
-    order = [theirs.index(name) if name in theirs else index.find(name, where) for name in ours if name in index]
-    if sorted(order) != list(range(len(theirs))) or len(ours) != len(theirs):
-        raise LrxError(
-            f"{where}: stores other classes than {loaded.path}. If they are the same classes in the same order, "
-            "name them for both with --classes FILE."
-        )
-    return None if order == sorted(order) else np.array(order)

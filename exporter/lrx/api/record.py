@@ -1,35 +1,29 @@
 """`lrx record`: a bank of BatchNorm statistics from random batches of the training data."""
 
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, islice
 from pathlib import Path
 from typing import Unpack
 
-import numpy as np
-
 from lrx.api.loading import LoadedModel, require_range
 from lrx.api.uncertainty import open_source
 from lrx.core.errors import LrxError
 from lrx.core.files import PathLike
-from lrx.core.progress import track
 from lrx.core.provenance import origin_of, require_same_origin
 from lrx.core.tensors import Array
 from lrx.data.labels.encoder import NotClassLabels
 from lrx.data.options import DataKeywords
-from lrx.evaluate.eval_model import best_batch_size
-from lrx.graph.model import Model
-from lrx.mcbn.batch_layout import try_free_batch
-from lrx.mcbn.calibration import Calibration
+from lrx.evaluate.eval_model import context_for
 from lrx.mcbn.draws import MOST_PASSES
-from lrx.mcbn.fast_draws import PROBES, influence
-from lrx.mcbn.holdout import fit_holdout, usual_schedules
+from lrx.mcbn.fast_draws import PROBES, measure_influence
+from lrx.mcbn.holdout_fitting import fit_holdout
+from lrx.mcbn.holdout_schedules import usual_schedules
 from lrx.mcbn.independence import require_independent_rows
-from lrx.mcbn.recording import centred, record_bank, require_enough, require_variety, widened
+from lrx.mcbn.recording import corrected_bank, record_bank, taking_batches_of
 from lrx.mcbn.statistics import Statistics, write_statistics
 from lrx.passes.norm_inputs import select_norms
-from lrx.runtime.devices import choose_device
+from lrx.tasks.prediction import Fitted
 
 _CHECKED_LABELS = {True: 64, False: 1024}  # by whether the inputs are images, which are slow to read
 
@@ -77,6 +71,8 @@ def record(
         raise LrxError("record needs --data DATA: inputs like those that the model was trained on.")
     if draws < 2 and not raw:
         raise LrxError("--draws 1: one centred draw is just the running statistics. Record more, or add --raw.")
+
+    # Load the model and open the data.
     loaded = open_source(model, reading)
     path = loaded.output(output or f"{loaded.path.stem}.stats.npz", data, holdout)
     options = {"batch_size": batch_size, "draws": draws, "raw": raw, "augment": augment, "mcbn_layers": mcbn_layers}
@@ -90,32 +86,32 @@ def record(
     if eval_model.assumed:
         data = _with_checked_labels(loaded, data)
     dataset = loaded.data(data)
-    target = choose_device(device)
-    held = None if holdout is None else eval_model.require_task() and loaded.data(holdout, eval_model)
+    context = context_for(loaded.model, device, seed=seed)
+    held_data = None
+    if holdout is not None:
+        eval_model.require_prediction()
+        eval_model.state_assumption()
+        held_data = loaded.data(holdout, eval_model)
 
-    batches = dataset.random_batches(draws, batch_size, np.random.default_rng(seed), augment)
+    # Record one draw for each batch, and centre the draws.
+    batches = dataset.random_batches(draws, batch_size, context.rng(), augment)
     first = next(batches)
     probes = first[:PROBES].inputs
     require_independent_rows(loaded.model, loaded.path, probes)
-    recorded = record_bank(
-        _taking(loaded, batch_size), norms, track(chain([first], batches), "Recording", draws), target
-    )
-    inputs = min(dataset.size or recorded.inputs, draws * batch_size)
-    require_variety(recorded.bank)
-    require_enough(dataset.title, inputs, batch_size, draws, raw=raw)
-    bank = recorded.bank if raw else centred(widened(recorded.bank, inputs, batch_size), recorded.counts)
+    tracked = context.progress.track(chain([first], batches), "Recording", draws)
+    recorded = record_bank(taking_batches_of(batch_size, loaded.model, loaded.path), norms, tracked, context)
+    bank = corrected_bank(recorded, dataset, batch_size, raw=raw)
 
-    size = best_batch_size(loaded.model, target)
-    directions = influence(eval_model.model, math.prod(eval_model.shape), bank, probes, target, size)
-    statistics = Statistics(bank, directions, batch_size, not raw, eval_model.task if reading.get("task") else None)
-    fitted = Calibration()
-    if held:
-        # A weight is used about as often as a typical norm's channel has positions.
-        macs = loaded.model.weight_count * float(np.median(list(recorded.counts.values()))) / batch_size
-        plans = usual_schedules(statistics, eval_model, held, macs, seed)
-        results = fit_holdout(eval_model, bank, plans, held, target, size)
+    # Measure what --method fast needs, fit on the held-out data, and write.
+    influence = measure_influence(eval_model, bank, probes, context)
+    statistics = Statistics(bank, influence, batch_size, not raw, eval_model.task if reading.get("task") else None)
+    fitted = Fitted()
+    if held_data is not None:
+        macs = recorded.estimate_macs(loaded.model, batch_size)
+        schedules = usual_schedules(statistics, eval_model, held_data, macs, context.seed)
+        results = fit_holdout(eval_model, bank, schedules, held_data, context)
         statistics = replace(statistics, holdout=results)
-        fitted = results.calibrations[plans[0].settings]
+        fitted = results.fits[schedules[0].settings].fitted
     write_statistics(statistics, loaded.model, path, origin)
     return RecordResult(
         model=loaded.path,
@@ -125,11 +121,11 @@ def record(
         draws=draws,
         batch_size=batch_size,
         centred=not raw,
-        holdout=held is not None,
+        holdout=held_data is not None,
         temperature=None if fitted.temperature is None else float(fitted.temperature),
         noise=_numbers(fitted.noise),
         spread=_numbers(fitted.spread),
-        device=str(target),
+        device=str(context.device),
     )
 
 
@@ -153,14 +149,3 @@ def _with_checked_labels(loaded: LoadedModel, data: object) -> object:
 
 def _numbers(values: Array | None) -> tuple[float, ...] | None:
     return None if values is None else tuple(values.ravel().tolist())
-
-
-def _taking(loaded: LoadedModel, batch_size: int) -> Model:
-    """The model, able to take a whole batch at once: its statistics cannot be gathered piecemeal."""
-    fixed = loaded.model.fixed_batch
-    if model := loaded.model if fixed == batch_size else try_free_batch(loaded.model):
-        return model
-    raise LrxError(
-        f"{loaded.path}: has a batch size of {fixed} built into its graph, so it cannot record batches of "
-        f"{batch_size}. Export it with a free batch size."
-    )

@@ -1,31 +1,30 @@
 """`lrx sample`: predictions with their uncertainty."""
 
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Unpack
 
 import numpy as np
 
-from lrx.api.loading import require_range
-from lrx.api.uncertainty import open_source, plan_sampling
+from lrx.api.loading import LoadedModel, require_range
+from lrx.api.uncertainty import open_holdout, open_source, open_statistics
 from lrx.core.errors import LrxError
 from lrx.core.files import PathLike, all_or_none
 from lrx.core.progress import note
 from lrx.core.results import bulky
-from lrx.core.tasks import Task
 from lrx.core.tensors import Array, Feeds
 from lrx.data.options import DataKeywords
-from lrx.evaluate.eval_model import best_batch_size
-from lrx.evaluate.quality import Detection, Quality
-from lrx.mcbn.assess import Example, Passes, collect, detections, qualities
-from lrx.mcbn.calibration import uncertainties
-from lrx.mcbn.draws import DEFAULT_PASSES
-from lrx.mcbn.listing import write_listing
-from lrx.mcbn.sampling import Sampler
+from lrx.evaluate.eval_model import context_for
+from lrx.mcbn.csv_file import write_csv
+from lrx.mcbn.draws import DEFAULT_PASSES, Method, choose_draws
+from lrx.mcbn.rejection import parse_rejection
+from lrx.mcbn.sampled_data import CurvePoint, summarise_chunks
+from lrx.mcbn.sampler import Sampler
+from lrx.mcbn.scoring import score_ood, score_quality
 from lrx.mcbn.statistics import write_arrays
-from lrx.mcbn.summaries import rejection, summary_for
-from lrx.runtime.devices import choose_device
+from lrx.mcbn.summary_choice import choose_holdout, choose_summary
+from lrx.mcbn.thumbnails import Example
+from lrx.metrics.quality import OodScore, Quality
 
 
 @dataclass(frozen=True)
@@ -49,8 +48,8 @@ class SampleResult:
     nll: float | None
     rmse: float | None
     quality: tuple[Quality, ...]
-    curve: tuple[Passes, ...]
-    ood: tuple[Detection, ...]
+    curve: tuple[CurvePoint, ...]
+    ood: tuple[OodScore, ...]
     reject_rate: float | None
     reject_by: str | None
     threshold: float | None
@@ -93,71 +92,85 @@ def sample(
     require_range("--seed", seed, 0)
     if data is None:
         raise LrxError("sample needs --data DATA: the inputs to predict.")
-    if output is not None and csv is None and Path(output).suffix.lower() == ".csv":
-        output, csv = None, output
-    loaded = open_source(model, reading)
-    path, listing = (loaded.output(each, stats, data, ood, holdout) if each else None for each in (output, csv))
-    if path and listing and path.resolve() == listing.resolve():
-        raise LrxError(f"{path}: is named for both -o and --csv. Give two names.")
-    sampling = plan_sampling(loaded, stats, method, passes, seed)
-    eval_model = sampling.eval_model
-    plan = sampling.plan
-    task = eval_model.require_task()
-    reject = rejection(task, reject_rate, reject_by)
-    dataset = loaded.data(data, eval_model)
-    odd_data = None if ood is None else loaded.data(ood)
-    target = choose_device(device)
-    size = best_batch_size(loaded.model, target, batch_size)
-    held = sampling.fitted(holdout, target, size)
-    summary = summary_for(eval_model, plan, held, reject)
-    if task is Task.REGRESSION and summary.noise is None:
-        note("There is no `std`: its observation noise is fitted on --holdout DATA, which needs targets.")
 
-    sampler = Sampler(eval_model, plan, target, size)
-    gather = partial(collect, sampler, summary, plain=dataset.labelled or odd_data is not None)
-    run = gather(dataset, "Sampling", keep_samples=keep_samples, pictures=pictures)
-    odd = odd_data and gather(odd_data, "Sampling the odd inputs", keep_samples=False, pictures=False)
-    quality = qualities(run, task, held)
+    # Load the model and open the data.
+    loaded = open_source(model, reading)
+    arrays_path, csv_path = _output_paths(loaded, output, csv, stats, data, ood, holdout)
+    eval_model, statistics = open_statistics(loaded, stats)
+    definition = eval_model.require_prediction()
+    eval_model.state_assumption()
+    rejection = parse_rejection(definition.uncertainties, reject_rate, reject_by)
+    dataset = loaded.data(data, eval_model)
+    ood_data = None if ood is None else loaded.data(ood)
+    context = context_for(loaded.model, device, batch_size, seed)
+
+    # Choose the draws, and the temperature, noise and threshold that go with them.
+    schedule = choose_draws(statistics, Method.named(method), passes, context.seed)
+    held = choose_holdout(eval_model, statistics, schedule, open_holdout(loaded, eval_model, holdout), context)
+    summary = choose_summary(eval_model, schedule, held, rejection)
+    if definition.unfitted_note and summary.fitted.empty:
+        note(definition.unfitted_note)
+
+    # Run the passes, and summarise each chunk as it arrives.
+    sampler = Sampler(eval_model, schedule, context)
+    chunks = sampler.chunks(dataset, "Sampling", unsampled=dataset.labelled or ood is not None, thumbnails=pictures)
+    sampled = summarise_chunks(chunks, dataset, schedule, summary, keep_samples=keep_samples)
+    sampled_ood = None
+    if ood_data is not None:
+        chunks = sampler.chunks(ood_data, "Sampling the out-of-distribution inputs", unsampled=True)
+        sampled_ood = summarise_chunks(chunks, ood_data, schedule, summary)
+
+    # Score and write.
+    quality = score_quality(sampled, definition, held)
     with all_or_none():
-        if path:
-            write_arrays(run.arrays, path)
-        if listing:
-            write_listing(run, task, loaded.preprocessing.classes, listing)
+        if arrays_path:
+            write_arrays(sampled.arrays, arrays_path)
+        if csv_path:
+            write_csv(sampled, definition, loaded.preprocessing.classes, csv_path)
     ours = quality[0] if quality else Quality("")
     return SampleResult(
         model=loaded.path,
         stats=Path(stats),
         holdout=Path(holdout) if isinstance(holdout, str | Path) else None,
-        output=path,
-        csv=listing,
-        task=task,
-        method=plan.method,
+        output=arrays_path,
+        csv=csv_path,
+        task=eval_model.require_task(),
+        method=schedule.method,
         passes=passes,
         seed=seed,
-        inputs=len(run.names),
-        device=str(target),
-        draws=None if plan.recorded is None else tuple(plan.recorded.tolist()),
-        temperature=None if summary.temperature is None else float(summary.temperature),
-        uncertainty={name: float(run.arrays[name].mean(dtype=np.float64)) for name in uncertainties(task)},
+        inputs=len(sampled.names),
+        device=str(context.device),
+        draws=None if schedule.recorded is None else tuple(schedule.recorded.tolist()),
+        temperature=summary.temperature,
+        uncertainty={name: float(sampled.arrays[name].mean(dtype=np.float64)) for name in definition.uncertainties},
         top1=ours.top1,
         top5=ours.top5,
         nll=ours.nll,
         rmse=ours.rmse,
         quality=quality,
-        curve=run.curve,
-        ood=detections(run, odd, task) if odd else (),
+        curve=sampled.curve,
+        ood=score_ood(sampled, sampled_ood, definition) if sampled_ood else (),
         reject_rate=reject_rate,
         reject_by=reject_by,
-        threshold=summary.reject[1] if summary.reject else None,
-        rejected=_rejected(run.arrays),
-        ood_rejected=_rejected(odd.arrays) if odd else None,
-        arrays=run.arrays,
-        names=run.names,
-        labels=run.labels,
+        threshold=summary.threshold,
+        rejected=sampled.rejected,
+        ood_rejected=sampled_ood.rejected if sampled_ood else None,
+        arrays=sampled.arrays,
+        names=sampled.names,
+        labels=sampled.labels,
         classes=loaded.preprocessing.classes,
-        examples=run.examples,
+        examples=sampled.examples,
     )
 
 
-def _rejected(arrays: Feeds) -> float | None:
-    return float(100 * np.mean(~arrays["accept"])) if "accept" in arrays else None
+def _output_paths(
+    loaded: LoadedModel, output: PathLike | None, csv: PathLike | None, *inputs: object
+) -> tuple[Path | None, Path | None]:
+    """The paths of the arrays and of the CSV file. An `output` that ends in .csv is taken for the latter."""
+    if output is not None and csv is None and Path(output).suffix.lower() == ".csv":
+        return None, loaded.output(output, *inputs)
+    arrays_path = loaded.output(output, *inputs) if output else None
+    csv_path = loaded.output(csv, *inputs) if csv else None
+    if arrays_path and csv_path and arrays_path.resolve() == csv_path.resolve():
+        raise LrxError(f"{arrays_path}: is named for both -o and --csv. Give two names.")
+    return arrays_path, csv_path

@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+FEWEST_INPUTS = 10  # below this, a standard error says nothing
+UNSEEN_CHANGES = 3  # by the rule of three, n inputs that show no change leave room for a rate of 3/n
+
 
 @dataclass(frozen=True)
 class Drop:

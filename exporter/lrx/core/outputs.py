@@ -1,10 +1,11 @@
 """One description of the output that a model is judged by."""
 
-import math
 from dataclasses import dataclass
 from enum import StrEnum
 
 from lrx.core.tasks import Task
+
+Shape = tuple[int, ...]
 
 
 class Values(StrEnum):
@@ -19,15 +20,8 @@ class Values(StrEnum):
 @dataclass(frozen=True)
 class OutputSpec:
     name: str
-    shape: tuple[int, ...]  # for one input
+    shape: Shape  # for one input
     values: Values
     class_axis: int  # counting the batch as axis 0
     task: Task | None  # None for an output that is no prediction, or where the task cannot be told
     assumed: bool = False  # whether the task rests on the output's shape alone
-
-    @property
-    def count(self) -> int:
-        """The number of classes, labels or regression outputs."""
-        if self.task is Task.SEGMENTATION:
-            return max(self.shape[self.class_axis - 1], 2)
-        return math.prod(self.shape)

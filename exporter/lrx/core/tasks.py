@@ -1,4 +1,4 @@
-"""What a model's output means."""
+"""The names of the tasks. `lrx.tasks` has a module of the same name for each."""
 
 from enum import StrEnum
 from typing import Self

@@ -1,4 +1,4 @@
-"""A model made ready to meet data: its task settled, its first output in standard form."""
+"""A model that is ready to be scored: its task is settled, and a head puts its judged output in standard form."""
 
 import math
 from collections.abc import Iterator
@@ -16,18 +16,23 @@ from lrx.data.batch import Batch
 from lrx.data.dataset import Dataset
 from lrx.evaluate.outputs import describe_output
 from lrx.evaluate.shapes import one_input_bytes
+from lrx.graph.extraction import extract
 from lrx.graph.model import Model
 from lrx.passes import bundle
 from lrx.passes.head import with_head
 from lrx.runtime.context import Context
-from lrx.runtime.devices import Device
+from lrx.runtime.devices import Device, choose_device
+from lrx.tasks import definition_of
+from lrx.tasks.base import TaskDefinition
+from lrx.tasks.prediction import PredictionTask
 
 _BATCH_BYTES = {False: 2**22, True: 2**26}  # of input in one batch; on a CPU, small batches stay in its caches
 
 
 @dataclass(frozen=True)
 class EvalModel:
-    model: Model  # if there is a task, its first output is that of `passes.head`
+    model: Model  # with its head, if it has a task
+    head: str  # the output that is scored: the head's result, or without a task the judged output itself
     output: OutputSpec
     preprocessing: Preprocessing
 
@@ -36,12 +41,25 @@ class EvalModel:
         return self.output.task
 
     @property
+    def definition(self) -> TaskDefinition:
+        return definition_of(self.task)
+
+    @property
+    def own_outputs(self) -> list[str]:
+        """The outputs that the model had before it was given a head."""
+        return [spec.name for spec in self.model.outputs if self.task is None or spec.name != self.head]
+
+    def head_only(self) -> Model:
+        """The model with `head` as its only output."""
+        return extract(self.model, [self.head])
+
+    @property
     def shape(self) -> tuple[int, ...]:
         return self.output.shape
 
     @property
     def count(self) -> int:
-        return self.output.count
+        return self.definition.count(self.output)
 
     @property
     def assumed(self) -> bool:
@@ -49,8 +67,10 @@ class EvalModel:
 
     def edited(self, model: Model) -> "EvalModel":
         """The same for a rewritten version of the model, whose outputs mean what they did."""
-        headed = with_head(model, self.output, self.preprocessing) if self.task else model
-        return replace(self, model=headed)
+        if self.task is None:
+            return replace(self, model=model)
+        headed, head = with_head(model, self.output, self.preprocessing)
+        return replace(self, model=headed, head=head)
 
     def require_task(self) -> Task:
         if self.task is None:
@@ -60,8 +80,19 @@ class EvalModel:
                 f"The model gives {list(self.shape) or 'one number'} for each input, which {meaning}. "
                 f"If it is a prediction, add --task {choices}."
             )
-        self.state_assumption()
         return self.task
+
+    def require_prediction(self) -> PredictionTask:
+        """The definition of the task, which must be one that MCBN can give an uncertainty for."""
+        definition = definition_of(self.require_task())
+        if not isinstance(definition, PredictionTask):
+            raise LrxError(f"--task {self.task}: is no prediction, so it has no uncertainty. Choose another task.")
+        return definition
+
+    def require_labels_for_drop(self, labelled: bool) -> None:
+        self.state_assumption()
+        if definition_of(self.require_task()).drop_needs_labels and not labelled:
+            raise LrxError(f"--max-drop: a {self.task} model's drop is measured on targets, and the data has none.")
 
     def state_assumption(self) -> None:
         if self.assumed:
@@ -75,7 +106,8 @@ def refuse_bundle(model: Model) -> None:
 
 def prepare(model: Model, task: str | None, preprocessing: Preprocessing) -> EvalModel:
     refuse_bundle(model)
-    return EvalModel(model, describe_output(model, task, preprocessing), preprocessing).edited(model)
+    output = describe_output(model, task, preprocessing)
+    return EvalModel(model, output.name, output, preprocessing).edited(model)
 
 
 def best_batch_size(model: Model, device: Device, wanted: int | None = None) -> int:
@@ -91,6 +123,12 @@ def best_batch_size(model: Model, device: Device, wanted: int | None = None) -> 
     most = on_a_gpu if device.accelerated else on_a_cpu
     size = min(2 ** int(math.log2(max(_BATCH_BYTES[device.accelerated] // each, 1))), most)
     return max(size - size % (model.fixed_batch or 1), model.fixed_batch or 1)
+
+
+def context_for(model: Model, device: str, batch_size: int | None = None, seed: int = 0) -> Context:
+    """The context of a command that runs `model`, from the options that the user gave."""
+    chosen = choose_device(device)
+    return Context(chosen, best_batch_size(model, chosen, batch_size), seed)
 
 
 def tracked_batches(data: Dataset, context: Context, title: str) -> Iterator[Batch]:

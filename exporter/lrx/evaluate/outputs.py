@@ -1,35 +1,45 @@
-"""Finding out what a model's first output means, from what the user said, its shape and its values."""
+"""Choosing the output that a model is judged by, and finding out what it means."""
 
 import math
 
 import numpy as np
 
 from lrx.core.errors import LrxError
-from lrx.core.outputs import OutputSpec, Values
+from lrx.core.outputs import OutputSpec, Shape, Values
 from lrx.core.preprocessing import Preprocessing
 from lrx.core.progress import note
 from lrx.core.tasks import TASK_KEY, Task
-from lrx.core.tensors import Array, Feeds
+from lrx.core.tensors import Array, Feeds, TensorSpec
 from lrx.evaluate.shapes import example_feeds, measure_shapes
 from lrx.graph.extraction import extract
 from lrx.graph.model import Model
 from lrx.graph.output_activation import closing_nonlinearities, final_activation
 from lrx.runtime.session import Session
+from lrx.tasks import definition_of
 
 _PROBE_SCALES = (1.0, -4.0, 50.0)  # large inputs drive a logit out of the range of a probability
 _SUM_TOLERANCE = 0.05  # a quantised softmax sums to 1 only roughly
 _FEATURE_ENDINGS = {"LayerNormalization", "RMSNormalization", "Tanh"}
 
 
+def judged_output(model: Model) -> TensorSpec:
+    """A model is judged by its first output. All other code learns that from here, or from an `OutputSpec`."""
+    return model.outputs[0]
+
+
 def describe_output(model: Model, task: str | None, preprocessing: Preprocessing) -> OutputSpec:
     """The task is the one named, the one stored in the model, or else the one that the output points to."""
-    name = model.outputs[0].name
-    shape = _shape_for_one_input(model)
+    judged = judged_output(model)
+    name = judged.name
+    shape = _shape_for_one_input(model, judged)
     named = task or model.metadata.get(TASK_KEY)
     settled = Task.named(named) if named else None
     if settled is None and preprocessing.target_std is not None and not preprocessing.classes:
         settled = _regression_if_plausible(model, name, shape)
-    values, class_axis = (Values.UNBOUNDED, 1) if settled is Task.REGRESSION else _values(model, name, shape)
+    if settled and not definition_of(settled).has_classes:
+        _require_fit(settled, shape)
+        return OutputSpec(name, shape, Values.UNBOUNDED, 1, settled)
+    values, class_axis = _values(model, name, shape)
     if values is Values.FEATURES and (settled or preprocessing.classes):
         values = Values.UNBOUNDED
     if values in (Values.DISTRIBUTION, Values.PROBABILITIES):
@@ -37,25 +47,24 @@ def describe_output(model: Model, task: str | None, preprocessing: Preprocessing
     if settled:
         _require_fit(settled, shape)
         return OutputSpec(name, shape, values, class_axis, settled)
-    inferred = _likely_task(shape, values)
+    inferred = next((task for task in Task if definition_of(task).is_suggested_by(shape, values)), None)
     assumed = inferred is not None and values is Values.UNBOUNDED and not preprocessing.classes
     return OutputSpec(name, shape, values, class_axis, inferred, assumed)
 
 
-def _shape_for_one_input(model: Model) -> tuple[int, ...]:
-    first = model.outputs[0]
-    declared = tuple(size or 0 for size in (first.shape or (0, 0))[1:])
+def _shape_for_one_input(model: Model, output: TensorSpec) -> Shape:
+    declared = tuple(size or 0 for size in (output.shape or (0, 0))[1:])
     if 0 not in declared:
         return declared
-    return measure_shapes(model, [first.name], example_feeds(model, 2))[0][first.name][1:]
+    return measure_shapes(model, [output.name], example_feeds(model, 2))[0][output.name][1:]
 
 
-def _regression_if_plausible(model: Model, name: str, shape: tuple[int, ...]) -> Task | None:
-    """A stored target scaling describes one number. A table of class numbers has such a scaling too."""
+def _regression_if_plausible(model: Model, name: str, shape: Shape) -> Task | None:
+    """A stored target scaling suggests a regression, but a table of class numbers has such a scaling too."""
     return Task.REGRESSION if math.prod(shape) == 1 and final_activation(model, name) is None else None
 
 
-def _values(model: Model, name: str, shape: tuple[int, ...]) -> tuple[Values, int]:
+def _values(model: Model, name: str, shape: Shape) -> tuple[Values, int]:
     """What the output's numbers are, and the axis that holds its classes."""
     activation = final_activation(model, name)
     if activation == "Sigmoid":
@@ -105,32 +114,8 @@ def _probe_feeds(model: Model, scale: float) -> Feeds:
     return {name: varied(values) for name, values in example_feeds(model, 2).items()}
 
 
-def _likely_task(shape: tuple[int, ...], values: Values) -> Task | None:
-    size = math.prod(shape)
-    separate = values is Values.PROBABILITIES
-    if values is Values.FEATURES:
-        return None
-    if size == 1:
-        return Task.BINARY if separate else None
-    if size == shape[0] > 0:
-        return Task.MULTILABEL if separate else Task.CLASSIFICATION
-    if len(shape) < 3:
-        return None
-    if values is Values.DISTRIBUTION or separate == (shape[0] == 1):
-        return Task.SEGMENTATION
-    return None
-
-
-def _require_fit(task: Task, shape: tuple[int, ...]) -> None:
-    size = math.prod(shape)
-    fits = {
-        Task.CLASSIFICATION: size > 1 and size == max(shape),
-        Task.BINARY: size == 1,
-        Task.MULTILABEL: size == max(shape, default=1),
-        Task.SEGMENTATION: len(shape) > 1,
-        Task.REGRESSION: True,
-    }
-    if not fits[task]:
+def _require_fit(task: Task, shape: Shape) -> None:
+    if not definition_of(task).fits(shape):
         raise LrxError(
             f"--task {task}: does not fit a model that gives {list(shape)} for each input. See docs/mcbn.md."
         )

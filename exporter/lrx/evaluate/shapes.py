@@ -24,7 +24,9 @@ def example_shapes(model: Model) -> dict[str, list[int]]:
 
 def example_feeds(model: Model, rows: int = 1, *, announce: bool = False) -> Feeds:
     """Made-up inputs of the right shapes: noise, or ones where they are integers such as token ids and masks."""
-    rng, known, feeds = np.random.default_rng(0), example_shapes(model), {}
+    rng = np.random.default_rng(0)
+    known = example_shapes(model)
+    feeds = {}
     for spec in model.inputs:
         shape = _filled(spec, model.fixed_batch or rows, known.get(spec.name))
         if announce and None in (spec.shape or ())[1:]:
@@ -60,7 +62,7 @@ def measure_dtypes(model: Model, names: Sequence[str]) -> dict[str, np.dtype[Any
 
 
 def shapes_in_runs(model: Model, wanted: Sequence[str], *feeds: Feeds) -> list[Shapes]:
-    """As `measure_shapes`, and also proof that the model runs on these feeds."""
+    """Like `measure_shapes`, but the model always runs, which shows that it accepts these feeds."""
     session = Session(shapes_of(model, wanted), optimize=False)
     runs = (session.run(each).values() for each in feeds)
     return [{name: tuple(shape.tolist()) for name, shape in zip(wanted, run, strict=True)} for run in runs]

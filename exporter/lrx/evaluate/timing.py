@@ -10,17 +10,17 @@ from lrx.core.tensors import Array
 _WARM_UP = 3  # covers the cuDNN search and the capture of a CUDA graph
 
 
-def time_in_turns(contenders: Sequence[Callable[[], object]], *, seconds: float, runs: int) -> Array:
-    """Latencies in seconds, [contenders, rounds], over at least `runs` rounds and `seconds`.
+def time_in_turns(calls: Sequence[Callable[[], object]], *, seconds: float, runs: int) -> Array:
+    """Latencies in seconds, [calls, rounds], over at least `runs` rounds and `seconds`.
 
-    They take turns, so that a change in the machine's load meets them all alike.
+    The calls take turns, so that a change in the machine's load affects them all alike.
     """
-    for run in [*contenders] * _WARM_UP:
+    for run in [*calls] * _WARM_UP:
         run()
     rounds: list[list[float]] = []
     deadline = time.perf_counter() + seconds
     while len(rounds) < runs or time.perf_counter() < deadline:
-        rounds.append([_latency(run) for run in contenders])
+        rounds.append([_latency(run) for run in calls])
     return np.array(rounds).T
 
 

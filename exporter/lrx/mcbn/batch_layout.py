@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from lrx.core.errors import LrxError, OutOfMemoryError
+from lrx.evaluate.outputs import judged_output
 from lrx.evaluate.shapes import example_feeds, measure_dtypes, measure_shapes
 from lrx.graph.batch_first import shared_inputs
 from lrx.graph.constants import dependents
@@ -24,7 +25,7 @@ def try_free_batch(model: Model) -> Model | None:
     if model.fixed_batch is None:
         return model
     free = with_dynamic_batch(model)
-    name = model.outputs[0].name
+    name = judged_output(model).name
     try:
         fixed_session = Session(extract(model, [name]), optimize=False)
         free_session = Session(extract(free, [name]), optimize=False)
@@ -41,11 +42,11 @@ def try_free_batch(model: Model) -> Model | None:
 
 
 def layout_of(model: Model, norms: Sequence[Norm]) -> Layout:
-    """For a model whose batch size is free."""
+    """The layout of a model whose batch size is free."""
     editor = GraphEditor(model)
     ahead = dependents(editor, editor.graph.inputs) - dependents(editor, [editor.tensor(norm.output) for norm in norms])
     tensors = [name for name in ahead if not any(node.op in _SEQUENCES for node in editor.tensor(name).inputs)]
-    names = [*sorted(tensors), *(norm.input for norm in norms), model.outputs[0].name]
+    names = [*sorted(tensors), *(norm.input for norm in norms), *(spec.name for spec in model.outputs)]
     small, large = measure_shapes(model, names, *(example_feeds(model, rows) for rows in _ROWS))
     rowwise = {name for name in names if (small[name][:1], large[name][:1]) == ((2,), (3,))}
     return Layout(rowwise, small, measure_dtypes(model, [norm.input for norm in norms]))

@@ -1,4 +1,4 @@
-"""The sampling methods. Each is a bank of draws and a rule for which of them every input meets."""
+"""The sampling methods. Each method chooses which BatchNorm statistics each input is run with."""
 
 from dataclasses import dataclass
 
@@ -8,8 +8,8 @@ from lrx.core.errors import LrxError
 from lrx.core.tasks import Choice
 from lrx.core.tensors import Array
 from lrx.mcbn.bank import Bank
-from lrx.mcbn.calibration import Settings
 from lrx.mcbn.fast_draws import balanced_draws
+from lrx.mcbn.holdout_results import DrawSettings
 from lrx.mcbn.statistics import Statistics
 
 DEFAULT_PASSES = 32
@@ -26,20 +26,22 @@ class Method(Choice):
 
 @dataclass(frozen=True, eq=False)
 class Schedule:
+    """The draws that a command runs, and which input runs under which."""
+
     method: Method
     passes: int
     bank: Bank
     seed: int
     recorded: Array | None = None  # which recorded draws `bank` holds, if it is a choice among them
-    mixing: Array | None = None  # see `passes.summary.Summary`
-    whole_bank: bool = False  # whether every input meets every recorded draw
+    mixing: Array | None = None  # see `lrx.tasks.prediction.Summary`
+    whole_bank: bool = False  # whether every input runs under every recorded draw
 
     @property
-    def settings(self) -> Settings:
-        """What this schedule's calibration is filed under. A seed that leaves the scores' distribution alone is 0."""
+    def settings(self) -> DrawSettings:
+        """The key of this schedule's held-out fit. The seed is 0 where it cannot change how scores are distributed."""
         if self.whole_bank:
-            return Settings(Method.SHARED, self.passes, 0)
-        return Settings(self.method, self.passes, 0 if self.method is Method.INDEPENDENT else self.seed)
+            return DrawSettings(Method.SHARED, self.passes, 0)
+        return DrawSettings(self.method, self.passes, 0 if self.method is Method.INDEPENDENT else self.seed)
 
     def table(self, first: int, count: int) -> Array:
         """[count, passes]: the draws for the inputs from number `first` on, however the data is cut into batches."""
@@ -53,8 +55,14 @@ class Schedule:
         return table
 
 
-def schedule(statistics: Statistics, method: Method, passes: int, seed: int) -> Schedule:
-    bank, fewest = statistics.bank, 2 if method is Method.FAST else 1
+def pass_counts(passes: int) -> list[int]:
+    """1, 2, 4, … and `passes`."""
+    return sorted({passes, *(2**power for power in range(passes.bit_length()))})
+
+
+def choose_draws(statistics: Statistics, method: Method, passes: int, seed: int) -> Schedule:
+    bank = statistics.bank
+    fewest = 2 if method is Method.FAST else 1
     if not fewest <= passes <= MOST_PASSES:
         raise LrxError(f"--passes {passes}: expected {fewest} to {MOST_PASSES}.")
     if method is not Method.SBN and passes > len(bank):

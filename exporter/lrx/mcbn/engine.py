@@ -1,6 +1,6 @@
-"""Running inputs under draws. Every sampling method comes down to a table of which draws each input meets.
+"""Running inputs under draws. Every sampling method comes down to a table of which draws each input runs under.
 
-Two plans give the same numbers:
+Two ways of running give the same numbers:
 
     folded    one session for each draw, with the draw folded into the convolutions. A pass costs what plain
               inference does, but each session must be built, so it pays only for many inputs, and on a CPU.
@@ -22,32 +22,35 @@ from lrx.mcbn.bank import Bank
 from lrx.mcbn.batch_layout import layout_of, try_free_batch
 from lrx.passes.norm_inputs import ConstantStatistics
 from lrx.passes.stacking import boundary, stack_draws
-from lrx.runtime.devices import Device
+from lrx.runtime.context import Context
 from lrx.runtime.session import Session
 
 # What building a session costs, counted in values that a stacked norm scales and shifts in the same time.
-_BUILD_COST, _BUILD_COST_PER_BYTE = 12_000_000, 2
+_BUILD_COST = 12_000_000
+_BUILD_COST_PER_BYTE = 2
 
 
 class Engine:
-    """Samples the first output of `model`. Layers ahead of the first sampled norm run once, in `start`."""
+    """Samples a model that has one output. The layers ahead of the first sampled norm run only once, in `start`."""
 
-    def __init__(self, model: Model, bank: Bank, device: Device, batch_size: int) -> None:
-        whole = extract(model, [model.outputs[0].name])
-        free = try_free_batch(whole)
-        self._model = self._tail = free or whole
-        self._bank, self._device, self._batch_size = bank, device, batch_size
+    def __init__(self, model: Model, bank: Bank, context: Context) -> None:
+        free = try_free_batch(model)
+        self._model = free or model
+        self._sampled_part = self._model  # `start` cuts off the layers that run only once
+        self._bank = bank
+        self._device = context.device
+        self._batch_size = context.batch_size
         self._layout = layout_of(free, bank.norms) if free else None
         self._feeds = bank.feeds()
         self._stacked: tuple[Session, str, int] | None = None
-        self._crossing = self._find_crossing()
+        self._boundary = self._find_boundary()
 
     def start(self, feeds: Feeds) -> Feeds:
-        """What `run` needs of a batch."""
-        known = feeds if self._head is None else feeds | self._head.run_rows(feeds)
-        state = {name: known[name] for name in self._crossing}
-        if self._head is not None and self._tail is self._model:
-            self._tail = extract(self._model, [self._model.outputs[0].name], state)
+        """Run the layers that no draw affects, and return the tensors that `run` continues from."""
+        known = feeds if self._shared_session is None else feeds | self._shared_session.run_rows(feeds)
+        state = {name: known[name] for name in self._boundary}
+        if self._shared_session is not None and self._sampled_part is self._model:
+            self._sampled_part = extract(self._model, [spec.name for spec in self._model.outputs], state)
         return state
 
     def run(self, state: Feeds, draws: Array, advance: Advance = lambda _: None) -> Array:
@@ -65,25 +68,25 @@ class Engine:
         convolutions = {node.output[0] for node in self._model.proto.graph.node if node.op_type == "Conv"}
         folded = [self._layout.shapes[norm.input] for norm in self._bank.norms if norm.input in convolutions]
         saved = rows_per_draw * sum(math.prod(shape[1:]) for shape in folded)
-        return not self._device.accelerated and saved > _BUILD_COST + _BUILD_COST_PER_BYTE * self._tail.nbytes
+        return not self._device.accelerated and saved > _BUILD_COST + _BUILD_COST_PER_BYTE * self._sampled_part.nbytes
 
     @cached_property
-    def _head(self) -> Session | None:
-        computed = [name for name in self._crossing if name not in {spec.name for spec in self._model.inputs}]
+    def _shared_session(self) -> Session | None:
+        computed = [name for name in self._boundary if name not in {spec.name for spec in self._model.inputs}]
         return Session(extract(self._model, computed), self._device, announce=True) if computed else None
 
-    def _find_crossing(self) -> list[str]:
+    def _find_boundary(self) -> list[str]:
         if self._layout is None:
             return [spec.name for spec in self._model.inputs]
         editor = GraphEditor(self._model)
         # A convolution stays with its norm, so that the two can be folded.
         foldable = [n.input for n in self._bank.norms if any(m.op == "Conv" for m in editor.tensor(n.input).inputs)]
-        crossing, _ = boundary(editor, [*foldable, *(norm.output for norm in self._bank.norms)], self._layout)
-        return [tensor.name for tensor in crossing]
+        tensors, _ = boundary(editor, [*foldable, *(norm.output for norm in self._bank.norms)], self._layout)
+        return [tensor.name for tensor in tensors]
 
     def _run_folded(self, state: Feeds, draws: Array, advance: Advance) -> Array:
         outputs = None
-        models = ConstantStatistics(self._tail, self._bank.norms)
+        models = ConstantStatistics(self._sampled_part, self._bank.norms)
         for draw in _used(draws):
             statistics = {key: values[draw] for key, values in self._feeds.items()}
             session = Session(models.with_statistics(statistics), self._device, spin=True)
@@ -100,7 +103,8 @@ class Engine:
     def _run_stacked(self, state: Feeds, draws: Array, advance: Advance) -> Array:
         count, passes = draws.shape
         runs = math.ceil(passes / max(self._batch_size // count, 1))
-        session, name, width = self._stacked = self._stacked or self._stack(math.ceil(passes / runs))
+        self._stacked = self._stacked or self._stack(math.ceil(passes / runs))
+        session, name, width = self._stacked
         groups = np.resize(np.arange(passes), (math.ceil(passes / width), width))  # the last is filled up with repeats
         outputs = None
         step = max(self._batch_size // width, 1)
@@ -119,7 +123,7 @@ class Engine:
     def _stack(self, width: int) -> tuple[Session, str, int]:
         """A session that runs `width` draws at a time, and the name of its input that chooses them."""
         assert self._layout is not None
-        editor = GraphEditor(self._tail)
+        editor = GraphEditor(self._sampled_part)
         numbers = editor.variable("draws", np.int64, [None, width])
         editor.graph.outputs = [stack_draws(editor, self._bank.norms, self._feeds, numbers, width, self._layout)]
         editor.graph.inputs.append(numbers)

@@ -1,8 +1,8 @@
 """`--method fast`: a few made-up draws that stand for the whole bank.
 
 A network's logits are close to linear in its BatchNorm statistics, and a few directions in the bank cause most of
-their spread. `influence` finds those directions. P passes at the corners of a simplex measure each input's response
-along P − 1 of them, and the logits under every recorded draw follow from those responses by one matrix product.
+their spread. `measure_influence` finds those directions. P passes at the corners of a simplex measure each input's
+response along P − 1 of them, and one matrix product turns those responses into the logits under every recorded draw.
 
 The bank has more directions than that. Each weaker one is added, with a random sign, to the direction that carries
 the least so far, which keeps the logits' variance right on average. Only the strongest directions are ever worked out,
@@ -15,13 +15,12 @@ from typing import Self
 
 import numpy as np
 
-from lrx.core.progress import stage
 from lrx.core.tensors import Array, Feeds
+from lrx.evaluate.eval_model import EvalModel
 from lrx.graph.editor import GraphEditor
-from lrx.graph.model import Model
 from lrx.mcbn.bank import Bank
 from lrx.mcbn.engine import Engine
-from lrx.runtime.devices import Device
+from lrx.runtime.context import Context
 
 PROBES = 16  # inputs on which the influence is measured
 _MOST_OUTPUTS = 4096  # of each input; more are thinned out
@@ -47,14 +46,15 @@ class Influence:
         return cls(np.maximum(loads[::-1], 0), axes * np.sign(largest))  # LAPACK's signs are arbitrary
 
 
-def influence(model: Model, size: int, bank: Bank, feeds: Feeds, device: Device, batch_size: int) -> Influence:
-    """How the draws move the first output, of `size` numbers, on these inputs."""
-    editor = GraphEditor(model)
-    flat = editor.op("Reshape", editor.graph.outputs[0], [0, -1])
+def measure_influence(eval_model: EvalModel, bank: Bank, feeds: Feeds, context: Context) -> Influence:
+    """How the draws move the judged output on these inputs."""
+    size = math.prod(eval_model.shape)
+    editor = GraphEditor(eval_model.head_only())
+    flat = editor.op("Reshape", editor.tensor(eval_model.head), [0, -1])
     editor.graph.outputs = [editor.op("Slice", flat, [0], [2**62], [1], [math.ceil(size / _MOST_OUTPUTS) | 1])]
-    engine = Engine(editor.finish(prune=True), bank, device, batch_size)
+    engine = Engine(editor.finish(prune=True), bank, context)
     draws = np.tile(np.arange(len(bank)), (len(next(iter(feeds.values()))), 1))
-    with stage("Measuring the draws' influence", draws.size) as advance:
+    with context.progress.stage("Measuring the draws' influence", draws.size) as advance:
         outputs = engine.run(engine.start(feeds), draws, advance)
     moves = np.nan_to_num(outputs.swapaxes(0, 1).reshape(len(bank), -1), copy=False, posinf=0, neginf=0)
     moves = moves - moves.mean(axis=0, dtype=np.float64).astype(np.float32)
@@ -68,12 +68,14 @@ def influence(model: Model, size: int, bank: Bank, feeds: Feeds, device: Device,
 
 def balanced_draws(bank: Bank, found: Influence, passes: int, rng: np.random.Generator) -> tuple[Bank, Array]:
     """The draws to run, and the matrix [recorded draws, passes] that turns their logits into the recorded draws'."""
-    loads, axes = found.loads, found.axes
+    loads = found.loads
+    axes = found.axes
     if (missing := passes - 1 - len(axes)) > 0:
         more = _orthonormal(np.hstack([axes.T, rng.standard_normal((len(bank), missing))]))[:, len(axes) :]
         loads = np.append(loads, np.zeros(missing))
         axes = np.vstack([axes, more.T])
-    carried, directions = loads[: passes - 1].copy(), axes[: passes - 1].copy()
+    carried = loads[: passes - 1].copy()
+    directions = axes[: passes - 1].copy()
     for load, axis in zip(loads[passes - 1 :], axes[passes - 1 :], strict=True):
         lightest = carried.argmin()
         carried[lightest] += load

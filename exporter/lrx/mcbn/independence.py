@@ -1,4 +1,4 @@
-"""An input's answer must not depend on the rest of its batch. Sampling stacks inputs and draws as it likes."""
+"""Checking that an input's answer does not depend on the rest of its batch, because sampling regroups inputs freely."""
 
 from collections.abc import Callable
 from functools import partial
@@ -7,6 +7,7 @@ import numpy as np
 
 from lrx.core.errors import LrxError
 from lrx.core.tensors import Array, Feeds
+from lrx.evaluate.outputs import judged_output
 from lrx.evaluate.shapes import example_feeds
 from lrx.graph.batch_first import shared_inputs
 from lrx.graph.extraction import extract
@@ -21,8 +22,8 @@ _OTHER_SIZE = 2e-2
 
 
 def require_independent_rows(model: Model, title: object, feeds: Feeds | None = None) -> None:
-    """Refuse a model whose first output for one row changes with the others, on `feeds` or on made-up inputs."""
-    whole = extract(model, [model.outputs[0].name])
+    """Refuse a model whose judged output for one row changes with the others, on `feeds` or on made-up inputs."""
+    whole = extract(model, [judged_output(model).name])
     whole = try_free_batch(whole) or whole
     if whole.fixed_batch == 1:
         return

@@ -8,12 +8,14 @@ import numpy as np
 
 from lrx.core.errors import LrxError
 from lrx.data.batch import Batch
+from lrx.data.dataset import Dataset
 from lrx.evaluate.shapes import measure_shapes
 from lrx.graph.layers import Norm
 from lrx.graph.model import Model
 from lrx.mcbn.bank import Bank
+from lrx.mcbn.batch_layout import try_free_batch
 from lrx.passes.taps import tap_statistics
-from lrx.runtime.devices import Device
+from lrx.runtime.context import Context
 from lrx.runtime.session import Session
 
 # How far a layer's median channel may lie from its running statistics. Leaving out the training augmentation stays
@@ -27,12 +29,27 @@ _FEWEST_INPUTS = 32  # to tell how much each channel varies
 class Recorded:
     bank: Bank
     counts: dict[str, int]  # by norm: how many values of each of its channels a batch holds
-    inputs: int  # of different names, over all the batches
+    inputs: int  # the number of different inputs in all the batches
+
+    def estimate_macs(self, model: Model, batch_size: int) -> float:
+        """The cost of one input. A weight is used about as often as a typical norm's channel has positions."""
+        return model.weight_count * float(np.median(list(self.counts.values()))) / batch_size
 
 
-def record_bank(model: Model, norms: Sequence[Norm], batches: Iterable[Batch], device: Device) -> Recorded:
-    """One draw for each batch."""
-    session = Session(tap_statistics(model, norms), device, announce=True)
+def taking_batches_of(size: int, model: Model, title: object) -> Model:
+    """`model`, able to take a whole batch at once, because a batch's statistics cannot be gathered in parts."""
+    usable = model if model.fixed_batch == size else try_free_batch(model)
+    if usable is None:
+        raise LrxError(
+            f"{title}: has a batch size of {model.fixed_batch} built into its graph, so it cannot record batches of "
+            f"{size}. Export it with a free batch size."
+        )
+    return usable
+
+
+def record_bank(model: Model, norms: Sequence[Norm], batches: Iterable[Batch], context: Context) -> Recorded:
+    """Record one draw for each batch."""
+    session = Session(tap_statistics(model, norms), context.device, announce=True)
     draws = []
     counts: dict[str, int] = {}
     names: set[str] = set()
@@ -46,7 +63,16 @@ def record_bank(model: Model, norms: Sequence[Norm], batches: Iterable[Batch], d
     return Recorded(bank, counts, len(names))
 
 
-def require_variety(bank: Bank) -> None:
+def corrected_bank(recorded: Recorded, data: Dataset, batch_size: int, *, raw: bool) -> Bank:
+    """Check that the draws vary as in training. Unless `raw`, correct their spread and centre them."""
+    draws = len(recorded.bank)
+    inputs = min(data.size or recorded.inputs, draws * batch_size)
+    _require_variety(recorded.bank)
+    _require_enough(data.title, inputs, batch_size, draws, raw=raw)
+    return recorded.bank if raw else _centred(_widened(recorded.bank, inputs, batch_size), recorded.counts)
+
+
+def _require_variety(bank: Bank) -> None:
     """Draws that are all alike would give a confident zero uncertainty."""
     spread = bank.mean.std(axis=0) / np.sqrt(bank.var.mean(axis=0) + bank.epsilon)
     if len(bank) > 1 and np.mean(spread < 1e-4) > 0.9:
@@ -56,7 +82,7 @@ def require_variety(bank: Bank) -> None:
         )
 
 
-def require_enough(title: str, inputs: int, batch_size: int, draws: int, *, raw: bool) -> None:
+def _require_enough(title: str, inputs: int, batch_size: int, draws: int, *, raw: bool) -> None:
     """Batches that share most of their inputs vary far less than training's did. `inputs` counts the distinct ones."""
     needed = min(max(2 * batch_size, 0 if raw else _FEWEST_INPUTS), draws * batch_size)
     if inputs < needed:
@@ -66,7 +92,7 @@ def require_enough(title: str, inputs: int, batch_size: int, draws: int, *, raw:
         )
 
 
-def widened(bank: Bank, inputs: int, batch_size: int) -> Bank:
+def _widened(bank: Bank, inputs: int, batch_size: int) -> Bank:
     """Give batches that were cut from few inputs the spread of batches from a large set.
 
     The variance of a batch's statistics falls short by the share of the inputs that the batch holds.
@@ -78,14 +104,16 @@ def widened(bank: Bank, inputs: int, batch_size: int) -> Bank:
     return Bank(bank.norms, mean + factor * (bank.mean - mean), average * relative / relative.mean(axis=0))
 
 
-def centred(bank: Bank, counts: dict[str, int]) -> Bank:
+def _centred(bank: Bank, counts: dict[str, int]) -> Bank:
     """Shift the means and scale the variances so that their averages are the running statistics.
 
     The network was trained on augmented data, which users rarely have. Centring keeps the draws' spread and removes
     their bias.
     """
-    running, epsilon = Bank.running(bank.norms), bank.epsilon
-    mean, var = bank.mean.mean(axis=0), bank.var.mean(axis=0)
+    running = Bank.running(bank.norms)
+    epsilon = bank.epsilon
+    mean = bank.mean.mean(axis=0)
+    var = bank.var.mean(axis=0)
     shifts = bank.by_norm(np.abs(mean - running.mean[0]) / np.sqrt(running.var[0] + epsilon))
     ratios = bank.by_norm((var + epsilon) / (running.var[0] + epsilon))
     for norm, shift, ratio in zip(bank.norms, map(np.median, shifts), map(np.median, ratios), strict=True):

@@ -1,6 +1,6 @@
 """The statistics file: an .npz without pickles. docs/formats.md describes its keys."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -14,9 +14,11 @@ from lrx.data.readers.numpy_files import read_npz
 from lrx.graph.layers import Norm, find_norms
 from lrx.graph.model import Model
 from lrx.mcbn.bank import Bank
-from lrx.mcbn.calibration import Calibration, Holdout, Quantiles, Settings, uncertainties
 from lrx.mcbn.fast_draws import Influence
+from lrx.mcbn.holdout_results import DrawSettings, HoldoutFit, HoldoutResults, LegacyQuantiles
 from lrx.passes.fingerprint import fingerprint
+from lrx.tasks import definition_of
+from lrx.tasks.prediction import Baseline, Fitted, PredictionTask
 
 FORMAT_VERSION = 3
 _PARAMETERS = ("temperature", "noise", "spread")
@@ -29,7 +31,7 @@ class Statistics:
     batch_size: int
     centred: bool
     task: Task | None = None  # the one that `record` was given
-    holdout: Holdout | None = None
+    holdout: HoldoutResults | None = None
 
 
 def write_statistics(statistics: Statistics, model: Model, path: Path, origin: str | None = None) -> None:
@@ -49,17 +51,17 @@ def write_statistics(statistics: Statistics, model: Model, path: Path, origin: s
     write_arrays(arrays | {key: np.asarray(value) for key, value in header.items() if value is not None}, path)
 
 
-def _holdout_entries(held: Holdout) -> dict[str, object]:
-    calibrations = held.calibrations.values()
-    columns = {name: [getattr(each, name) for each in calibrations] for name in _PARAMETERS}
-    columns |= {name: [each.scores[name] for each in calibrations] for name in uncertainties(held.task)}
-    columns["settings"] = [[str(value) for value in settings] for settings in held.calibrations]
+def _holdout_entries(held: HoldoutResults) -> dict[str, object]:
+    fits = held.fits.values()
+    columns = {name: [getattr(fit.fitted, name) for fit in fits] for name in _PARAMETERS}
+    columns |= {name: [fit.scores[name] for fit in fits] for name in _uncertainties(held.task)}
+    columns["settings"] = [[str(value) for value in settings] for settings in held.fits]
     return {
         "holdout_task": str(held.task),
         "holdout_outputs": held.outputs,
         "holdout_labels": held.labels,
-        "temperature": held.temperature,
-        "constant_std": held.constant_std,
+        "temperature": held.baseline.temperature,
+        "constant_std": held.baseline.constant_std,
         **{f"calibration_{name}": values for name, values in columns.items() if values[0] is not None},
     }
 
@@ -117,25 +119,32 @@ def _influence(arrays: Feeds, draws: int) -> Influence:
     return Influence(loads, arrays["influence_axes"].reshape(len(loads), draws))
 
 
-def _holdout(arrays: Feeds, draws: int) -> Holdout:
+def _holdout(arrays: Feeds, draws: int) -> HoldoutResults:
     task = Task(str(arrays["holdout_task"]))
-    held = Holdout(task, {}, arrays.get("temperature"), arrays.get("constant_std"))
+    baseline = Baseline(arrays.get("temperature"), arrays.get("constant_std"))
     if int(arrays["format_version"]) < 3:
-        values = {name: arrays[f"holdout_quantiles_{name}"] for name in uncertainties(task)}
-        fitted = Calibration(noise=arrays.get("noise"), spread=arrays.get("spread"))
-        return replace(held, quantiles=Quantiles(arrays["holdout_passes"], values, fitted))
-    calibrations = {
-        Settings(method, int(passes), int(seed)): _calibration(arrays, task, row)
+        values = {name: arrays[f"holdout_quantiles_{name}"] for name in _uncertainties(task)}
+        fitted = Fitted(noise=arrays.get("noise"), spread=arrays.get("spread"))
+        return HoldoutResults(task, {}, baseline, quantiles=LegacyQuantiles(arrays["holdout_passes"], values, fitted))
+    fits = {
+        DrawSettings(method, int(passes), int(seed)): _fit(arrays, task, row)
         for row, (method, passes, seed) in enumerate(arrays["calibration_settings"].tolist())
     }
     outputs = arrays.get("holdout_outputs")
-    if not calibrations or (outputs is not None and outputs.shape[1] != draws):
+    if not fits or (outputs is not None and outputs.shape[1] != draws):
         raise ValueError("its held-out results do not fit its draws")
-    return replace(held, calibrations=calibrations, outputs=outputs, labels=arrays.get("holdout_labels"))
+    return HoldoutResults(task, fits, baseline, outputs, arrays.get("holdout_labels"))
 
 
-def _calibration(arrays: Feeds, task: Task, row: int) -> Calibration:
+def _fit(arrays: Feeds, task: Task, row: int) -> HoldoutFit:
     stored = [name for name in _PARAMETERS if f"calibration_{name}" in arrays]
     parameters = {name: np.asarray(arrays[f"calibration_{name}"][row]) for name in stored}
-    scores = {name: arrays[f"calibration_{name}"][row] for name in uncertainties(task)}
-    return Calibration(**parameters, scores=scores)
+    scores = {name: arrays[f"calibration_{name}"][row] for name in _uncertainties(task)}
+    return HoldoutFit(Fitted(**parameters), scores)
+
+
+def _uncertainties(task: Task) -> tuple[str, ...]:
+    definition = definition_of(task)
+    if not isinstance(definition, PredictionTask):
+        raise ValueError(f"the task {task} has no uncertainty")
+    return definition.uncertainties

@@ -9,18 +9,20 @@ from lrx.graph.editor import GraphEditor
 from lrx.graph.layers import Norm
 from lrx.graph.model import Model
 from lrx.passes.stacking import Layout, stack_draws
-from lrx.passes.summary import Summary, declare_results, summarise
+from lrx.passes.summary import add_summary
+from lrx.tasks.prediction import Summary
 
 METADATA_KEY = "lrx.bundle"
 
 
 def bundled(model: Model, norms: Sequence[Norm], draws: Feeds, layout: Layout, summary: Summary) -> Model:
-    """Every row meets every one of `draws`, so an answer does not depend on what else is in the batch."""
-    editor, passes = GraphEditor(model), len(draws[norms[0].keys[0]])
+    """Every input runs under all the `draws`, so its answer does not depend on what else is in the batch."""
+    editor = GraphEditor(model)
+    passes = len(draws[norms[0].keys[0]])
     first = editor.graph.inputs[0]
     rows = editor.op("Slice", editor.op("Shape", first), [0], [1])
     numbers = editor.op("Expand", np.arange(passes, dtype=np.int64)[None], editor.op("Concat", rows, [passes], axis=0))
     outputs = stack_draws(editor, norms, draws, numbers, passes, layout)
     declared = next(value for value in model.proto.graph.input if value.name == first.name).type.tensor_type.shape.dim
-    declare_results(editor, summarise(editor, outputs, summary), (declared[0].dim_param if declared else "") or "batch")
+    add_summary(editor, outputs, summary, (declared[0].dim_param if declared else "") or "batch")
     return editor.finish(prune=True, keep_shapes=False)

@@ -50,7 +50,7 @@ def boundary(editor: GraphEditor, sampled: Sequence[str], layout: Layout) -> tup
 def stack_draws(
     editor: GraphEditor, norms: Sequence[Norm], bank: Feeds, draws: gs.Tensor, passes: int, layout: Layout
 ) -> gs.Tensor:
-    """Rewire `editor` to run each input under its `draws` [N, passes]. Returns its first output as [N, passes, ...]."""
+    """Rewire a graph of one output to run each input under its `draws` [N, passes]. Returns [N, passes, ...]."""
     crossing, nodes = boundary(editor, [norm.output for norm in norms], layout)
     copies = {t.name: editor.op("Tile", t, [passes] + [1] * (len(layout.shapes[t.name]) - 1)) for t in crossing}
     for node in nodes:
@@ -58,7 +58,7 @@ def stack_draws(
     by_row = editor.op("Reshape", editor.op("Transpose", draws), [-1])  # draw-major, as Tile lays the copies out
     for norm in norms:
         _look_up(editor, norm, bank, by_row, layout)
-    output = editor.graph.outputs[0]
+    (output,) = editor.graph.outputs
     rank = len(layout.shapes[output.name])
     rest = editor.op("Slice", editor.op("Shape", output), [1], [rank])
     by_draw = editor.op("Reshape", output, editor.op("Concat", [passes, -1], rest, axis=0))

@@ -15,7 +15,8 @@ from lrx.graph.model import Model
 
 def tap_statistics(model: Model, norms: Sequence[Norm]) -> Model:
     """The outputs are each norm's float32 mean and variance, named by `Norm.keys`."""
-    editor, outputs = GraphEditor(model), []
+    editor = GraphEditor(model)
+    outputs = []
     for norm in norms:
         node = editor.tensor(norm.output).inputs[0]
         x = editor.op("Reshape", editor.cast(node.inputs[0], np.float32), [0, 0, -1])  # [N, channels, positions]

@@ -6,9 +6,7 @@ from itertools import islice
 from lrx.core.drop import Drop
 from lrx.core.errors import LrxError, QualityError
 from lrx.core.progress import note
-from lrx.core.tasks import Task
 from lrx.evaluate.compare import Comparison
-from lrx.evaluate.drop import inputs_needed
 from lrx.rewriting.stages import Rewritten
 from lrx.rewriting.verify import Judge
 
@@ -20,10 +18,8 @@ _FINAL_HALF = 1
 def require_enough_data(judge: Judge, allowed: float) -> None:
     """Asked before the work starts, so that a long search does not end in a refusal."""
     assert judge.data is not None
-    task = judge.source.require_task()
-    if task is Task.REGRESSION and not judge.data.labelled:
-        raise LrxError("--max-drop: a regression model's drop is measured on targets, and the data has none.")
-    needed = inputs_needed(allowed, task)
+    judge.source.require_labels_for_drop(judge.data.labelled)
+    needed = judge.source.definition.inputs_needed(allowed)
     found = sum(1 for _ in islice(judge.distinct_rows(), needed))
     if found < needed:
         raise LrxError(

@@ -1,7 +1,7 @@
 """Measuring a rewritten model against its source, on inputs that it was not fitted on."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from itertools import chain, islice
 
 from lrx.calibration.data import Calibration, rows_not_in
@@ -10,18 +10,13 @@ from lrx.core.progress import note
 from lrx.core.tasks import Task
 from lrx.data.batch import Batch, regrouped
 from lrx.data.dataset import Dataset
-from lrx.evaluate.compare import Comparison, Reference, compare
+from lrx.evaluate.compare import Comparison, compare
 from lrx.evaluate.eval_model import EvalModel, tracked_batches
+from lrx.evaluate.reference import Reference
+from lrx.evaluate.scores import Accuracy
 from lrx.graph.model import Model
 from lrx.runtime.context import Context
-
-# A model is wrecked if even the low end of its drop's interval is above these.
-_MOST_TOP1_LOST = 10
-_MOST_AGREEMENT_LOST = 25
-_MOST_IOU_LOST = 25
-_MOST_RMSE_RISE = 100
-_LEAST_AGREEMENT = 50  # percent, whatever the labels say
-_MOST_UNEXPLAINED = 0.25  # of the variance of an output that has no classes
+from lrx.tasks import definition_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,18 +68,5 @@ def require_intact(found: Comparison | None, task: Task | None, inputs: str) -> 
 
 
 def _damage(found: Comparison, task: Task | None) -> str | None:
-    loss = found.loss
-    agreement = found.closeness.agreement
-    if task is Task.REGRESSION:
-        most = _MOST_RMSE_RISE
-    elif task in (Task.SEGMENTATION, Task.MULTILABEL):
-        most = _MOST_IOU_LOST
-    else:
-        most = _MOST_AGREEMENT_LOST if found.accuracy.top1 is None else _MOST_TOP1_LOST
-    if loss and loss.low > most:
-        return f"the drop is {loss}"
-    if agreement is not None:
-        return f"it agrees with its source on only {agreement:.1f}%" if agreement < _LEAST_AGREEMENT else None
-    if found.unexplained is not None and found.unexplained > _MOST_UNEXPLAINED:
-        return f"it disagrees with its source by {found.unexplained:.0%} of the output's variance"
-    return None
+    labelled = found.accuracy != Accuracy()
+    return definition_of(task).damage(found.loss, labelled, asdict(found.closeness), found.unexplained)

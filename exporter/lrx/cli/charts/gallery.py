@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from lrx.api.sample import SampleResult
 from lrx.cli.charts.figures import WIDTH, Chart
 from lrx.core.tensors import Array
-from lrx.mcbn.assess import Example
+from lrx.mcbn.thumbnails import Example
 
 _COLUMNS = 8
 _MARGIN = 0.03  # of a picture's cell, on each side

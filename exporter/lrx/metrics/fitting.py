@@ -6,25 +6,23 @@ kept, and nothing here needs SciPy, whose import takes longer than a small job.
 
 import numpy as np
 
-from lrx.core.errors import LrxError
-from lrx.core.tasks import Task
 from lrx.core.tensors import Array
+from lrx.metrics.classes import require_label_count
 
 _LOG_TEMPERATURES = np.linspace(-3, 3, 25)
 _LOG_RATIOS = np.linspace(-14, 16, 121)  # of (noise / spread)², where the errors have a mean square of 1
-_MOST_CHOICES = 512  # pixels or labels of one input; one number needs no more
+_MOST_CHOICES = 512  # pixels or labels of one input, which are plenty for fitting one number
 _MOST_CLASSES = 256  # that are summed over; each of the unlikely ones then stands for several
 _PIECE = 2**18  # numbers at a time
 _LEAST_EXPONENT = -80.0  # below this, float32 arithmetic becomes subnormal and slow
 
 
-def temperature_losses(logits: Array, labels: Array, task: Task, mixing: Array | None = None) -> Array:
+def temperature_losses(logits: Array, truth: Array, mixing: Array | None = None) -> Array:
     """The summed NLL of the passes' mean probabilities, at each temperature that `best_temperature` considers.
 
-    `logits` is [N, passes, ...]. `mixing` [samples, passes] turns the passes into more samples first.
+    `logits` is [choices, passes, classes]. `mixing` [samples, passes] turns the passes into more samples first.
     """
-    choices, truth = _labelled_choices(logits, labels, task)
-    choices, weights = _telling_classes(choices, truth)
+    choices, weights = _representative_classes(logits, truth)
     samples = choices.shape[1] if mixing is None else len(mixing)
     step = max(_PIECE // (samples * choices.shape[2]), 1)
     losses = np.zeros(len(_LOG_TEMPERATURES))
@@ -81,7 +79,7 @@ def _lowest(grid: Array, losses: Array) -> Array:
     return np.asarray(grid[middle] + np.clip(offset, -1, 1) * (grid[1] - grid[0]))
 
 
-def _telling_classes(choices: Array, truth: Array) -> tuple[Array, Array]:
+def _representative_classes(choices: Array, truth: Array) -> tuple[Array, Array]:
     """The logits of each choice's true class and then of its others, and how many classes each column stands for.
 
     The others are ranked by their mean logit. Of very many, the likeliest count singly, and each run of less likely
@@ -98,21 +96,16 @@ def _telling_classes(choices: Array, truth: Array) -> tuple[Array, Array]:
     return np.take_along_axis(choices, kept[:, None], axis=2), np.append(1, np.diff(edges)).astype(np.float32)
 
 
-def _labelled_choices(logits: Array, labels: Array, task: Task) -> tuple[Array, Array]:
-    """[choices, passes, classes] and [choices]: one choice for each input, or for some of its pixels or labels."""
-    if task not in (Task.SEGMENTATION, Task.MULTILABEL):
-        return logits, labels
-    count, passes = logits.shape[:2]
-    by_place = logits.reshape(count, passes, 1 if task is Task.MULTILABEL else logits.shape[2], -1)
-    flat = labels.reshape(count, -1)
-    if flat.shape[1] != by_place.shape[3]:
-        raise LrxError(
-            f"The labels have shape {list(labels.shape[1:])}, but the model makes {by_place.shape[3]} predictions "
-            "an input."
-        )
+def some_choices(logits: Array, labels: Array) -> tuple[Array, Array]:
+    """The logits [choices, passes, classes] and labels of some of each input's labelled positions, chosen at random.
+
+    `logits` is [N, passes, classes, ...], and `labels` is [N, ...].
+    """
+    by_place = logits.reshape(*logits.shape[:3], -1)
+    require_label_count(labels, by_place.shape[3])
+    flat = labels.reshape(len(labels), -1)
     rng = np.random.default_rng(0)
     places = [rng.permutation(np.flatnonzero(row >= 0))[:_MOST_CHOICES] for row in flat]
-    rows = np.repeat(np.arange(count), [len(each) for each in places])
+    rows = np.repeat(np.arange(len(flat)), [len(each) for each in places])
     columns = np.concatenate(places)
-    choices = by_place[rows, :, :, columns]
-    return choices * np.array([0, 1], np.float32) if task is Task.MULTILABEL else choices, flat[rows, columns]
+    return by_place[rows, :, :, columns], flat[rows, columns]

@@ -8,8 +8,8 @@ from scipy.optimize import minimize_scalar
 from scipy.special import softmax
 
 import lrx
-from lrx.mcbn import holdout
-from lrx.mcbn.calibration import threshold
+from lrx.mcbn import holdout_fitting, holdout_schedules
+from lrx.mcbn.rejection import threshold
 from tests.graphs import normal, run, saved
 
 HELD, FRESH, RATE = 1000, 2000, 0.1
@@ -117,8 +117,8 @@ def test_the_temperature_minimises_the_held_out_nll_of_the_passes_that_run(probl
 
 def test_a_costly_model_is_calibrated_for_the_usual_commands_without_holding_its_outputs(problems, monkeypatch):
     case = problems["classification"]
-    monkeypatch.setattr(holdout, "_CHEAP", 0)
-    monkeypatch.setattr(holdout, "_MOST_HELD", 0)
+    monkeypatch.setattr(holdout_schedules, "_CHEAP", 0)
+    monkeypatch.setattr(holdout_fitting, "_MOST_HELD", 0)
     stats = lrx.record(case.model, case.x, "stats.npz", **case.options).output
     assert "holdout_outputs" not in np.load(stats)
     for options in ({}, {"passes": 4}, {"method": "fast", "passes": 16}):

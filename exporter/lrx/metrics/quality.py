@@ -1,13 +1,13 @@
-"""Is the uncertainty any good? Scores of a predictive distribution against labels."""
+"""Scores of a predictive distribution, which say how good its uncertainty is."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
-from lrx.core.tasks import Task
 from lrx.core.tensors import Array
-from lrx.evaluate.scores import Tally, labelled
+from lrx.metrics.classes import add_class_scores, labelled
+from lrx.metrics.sums import RunningSums
 
 BINS = 15
 LEVELS = (50, 90, 95)  # percent, of the central intervals whose coverage is reported
@@ -24,7 +24,7 @@ class Bin:
 
 @dataclass(frozen=True)
 class Quality:
-    """One predictor's scores. Lower is better, but for `top1`, `top5`, `pll` and `coverage`."""
+    """One predictor's scores. Lower is better, except for `top1`, `top5`, `pll` and `coverage`."""
 
     name: str
     nll: float | None = None
@@ -41,7 +41,7 @@ class Quality:
 
 
 @dataclass(frozen=True)
-class Detection:
+class OodScore:
     """How well a score tells out-of-distribution inputs, the positives, from the rest."""
 
     score: str
@@ -49,14 +49,15 @@ class Detection:
     fpr95: float  # the share of them that passes when 95% of the ordinary inputs do
 
 
-def class_quality(name: str, task: Task, parts: Iterable[tuple[Array, Array]]) -> Quality:
-    """From pieces of (log-probabilities [choices, classes], labels)."""
-    tally = Tally(task)
-    brier = crps = 0.0
+def class_quality(name: str, parts: Iterable[tuple[Array, Array]], *, top5: bool) -> Quality:
+    """Score `parts`, each of which holds log-probabilities [choices, classes] and their labels."""
+    totals = RunningSums()
+    brier = 0.0
+    crps = 0.0
     sums = np.zeros((3, BINS))
     outcomes = []
     for part in parts:
-        tally.score_logs(*part)
+        add_class_scores(totals, *part, top5=top5)
         logs, labels = labelled(*part)
         probs = np.exp(logs)
         misses = probs - (np.arange(logs.shape[1]) == labels[:, None])
@@ -65,27 +66,27 @@ def class_quality(name: str, task: Task, parts: Iterable[tuple[Array, Array]]) -
         correct = logs.argmax(axis=1) == labels
         sums += _bin_sums(probs.max(axis=1), correct)
         outcomes.append(np.rec.fromarrays([-(probs * logs).sum(axis=1), ~correct], dtype=_OUTCOME))
-    scores = tally.accuracy
-    if scores.nll is None:
+    nll = totals.mean("nll")
+    if nll is None:
         return Quality(name)
     count = int(sums[0].sum())
     bins = tuple(Bin(float(sure / n), float(right / n), int(n)) for n, sure, right in sums.T if n)
     return Quality(
         name,
-        scores.nll,
-        -scores.nll,
-        float(crps / count),
-        scores.top1,
-        scores.top5,
-        float(brier / count),
-        sum(each.count * abs(each.accuracy - each.confidence) for each in bins) / count,
-        _mean_risk(np.concatenate(outcomes)),
+        nll=nll,
+        pll=-nll,
+        crps=float(crps / count),
+        top1=totals.mean("top1"),
+        top5=totals.mean("top5"),
+        brier=float(brier / count),
+        ece=sum(each.count * abs(each.accuracy - each.confidence) for each in bins) / count,
+        aurc=_mean_risk(np.concatenate(outcomes)),
         reliability=bins,
     )
 
 
 def regression_quality(name: str, mean: Array, std: Array | None, targets: Array) -> Quality:
-    """Of a normal distribution around `mean`; without `std`, of the mean alone."""
+    """Score a normal distribution around `mean`. Without `std`, only the mean is scored."""
     from scipy.special import ndtr, ndtri
 
     errors = targets - mean.reshape(targets.shape)
@@ -93,18 +94,20 @@ def regression_quality(name: str, mean: Array, std: Array | None, targets: Array
     if std is None:
         return Quality(name, rmse=rmse)
     std = np.maximum(np.broadcast_to(std, mean.shape).reshape(targets.shape).astype(np.float64), 1e-30)
-    z, nll = errors / std, _normal_nll(errors, std**2)
+    z = errors / std
+    nll = _normal_nll(errors, std**2)
     crps = std * (z * (2 * ndtr(z) - 1) + np.sqrt(2 / np.pi) * np.exp(-(z**2) / 2) - 1 / np.sqrt(np.pi))
     coverage = {level: float(100 * np.mean(np.abs(z) <= ndtri(0.5 + level / 200))) for level in LEVELS}
     return Quality(name, nll, -nll, float(crps.mean()), rmse=rmse, coverage=coverage)
 
 
-def detection(score: str, ordinary: Array, odd: Array) -> Detection:
+def ood_score(score: str, ordinary: Array, odd: Array) -> OodScore:
     from sklearn.metrics import roc_auc_score, roc_curve
 
-    is_odd, values = np.repeat([0, 1], [len(ordinary), len(odd)]), np.concatenate([ordinary, odd])
+    is_odd = np.repeat([0, 1], [len(ordinary), len(odd)])
+    values = np.concatenate([ordinary, odd])
     odd_passed, ordinary_passed, _ = roc_curve(1 - is_odd, -values, drop_intermediate=False)
-    return Detection(score, float(roc_auc_score(is_odd, values)), float(odd_passed[np.argmax(ordinary_passed >= 0.95)]))
+    return OodScore(score, float(roc_auc_score(is_odd, values)), float(odd_passed[np.argmax(ordinary_passed >= 0.95)]))
 
 
 def _normal_nll(errors: Array, variance: Array) -> float:

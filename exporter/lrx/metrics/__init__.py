@@ -1,0 +1,1 @@
+"""The arithmetic of scoring predictions. It knows nothing of models, data files or tasks."""

@@ -1,0 +1,24 @@
+"""Running sums, from which metrics are read at the end. Memory therefore does not grow with the data."""
+
+from collections import defaultdict
+
+from lrx.core.tensors import Array
+
+
+class RunningSums:
+    def __init__(self) -> None:
+        self.totals: defaultdict[str, float] = defaultdict(float)
+        self.by_class: dict[str, Array] = {}
+        self._counts: defaultdict[str, int] = defaultdict(int)
+
+    def add(self, name: str, values: Array) -> None:
+        self.totals[name] += float(values.sum())
+        self._counts[name] += values.size
+
+    def add_by_class(self, name: str, counts: Array) -> None:
+        """Add counts that stay apart for each class."""
+        self.by_class[name] = self.by_class.get(name, 0) + counts
+
+    def mean(self, name: str) -> float | None:
+        """The mean of everything added under `name`, or None if nothing was."""
+        return self.totals[name] / self._counts[name] if self._counts[name] else None

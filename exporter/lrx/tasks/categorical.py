@@ -1,0 +1,211 @@
+"""What the tasks with classes share. Each makes choices among classes: one for each input, pixel or label.
+
+The head gives logits. The MCBN summary of a choice is:
+
+    probs               p̄ = mean over passes of p, where p = softmax(logits / temperature)
+    entropy             −Σ p̄·log p̄
+    mutual_information  mean over passes of KL(p ‖ p̄)
+"""
+
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+import onnx_graphsurgeon as gs
+
+from lrx.core.outputs import OutputSpec, Values
+from lrx.core.tensors import Array, Feeds
+from lrx.graph.editor import GraphEditor
+from lrx.graph.output_activation import activation_node
+from lrx.metrics.classes import add_class_scores, mean_iou
+from lrx.metrics.fitting import best_temperature, temperature_losses
+from lrx.metrics.quality import Quality, class_quality
+from lrx.metrics.rows import per_input, pieces
+from lrx.metrics.sums import RunningSums
+from lrx.tasks.base import Metrics
+from lrx.tasks.prediction import Baseline, Columns, Fitted, PredictionTask, Results, Summary, mean_over_passes
+
+_TINY = np.array(1e-30, np.float32)
+_ABOVE_ONE = np.nextafter(np.array(1, np.float32), np.float32(2))
+_LEAST_AGREEMENT = 50  # percent
+
+
+class Categorical(PredictionTask):
+    has_classes = True
+    prediction = "probs"
+    uncertainties = ("entropy", "mutual_information")
+    fitted_name = "temperature"
+    has_top5 = False
+
+    def logit_rows(self, logits: Array) -> Array:
+        """[choices, classes], from a batch of the head's logits."""
+        return logits
+
+    def log_of_probs(self, probs: Array) -> Array:
+        """[choices, classes] in float64, from a batch of a summary's `probs`."""
+        return np.log(np.maximum(self.logit_rows(probs.astype(np.float64)), 1e-30))
+
+    def labelled_choices(self, passes: Array, labels: Array) -> tuple[Array, Array]:
+        """The logits [choices, passes, classes] and the labels [choices] that a temperature is fitted on."""
+        return passes, labels
+
+    @abstractmethod
+    def prediction_columns(self, probs: Array, classes: Sequence[str] | None) -> Columns: ...
+
+    def log_probs(self, logits: Array, temperature: float = 1.0) -> Array:
+        """[choices, classes] in float64, from a batch of the head's logits."""
+        rows = self.logit_rows(logits.astype(np.float64) / temperature)
+        rows = rows - rows.max(axis=1, keepdims=True)
+        return rows - np.log(np.exp(rows).sum(axis=1, keepdims=True))
+
+    def add_labelled(self, sums: RunningSums, output: Array, labels: Array) -> None:
+        add_class_scores(sums, self.log_probs(output), labels, top5=self.has_top5)
+
+    def accuracy(self, sums: RunningSums) -> Metrics:
+        return {name: sums.mean(name) for name in ("top1", "top5", "nll")}
+
+    def add_compared(self, sums: RunningSums, output: Array, reference: Array) -> None:
+        ours = self.log_probs(output)
+        theirs = self.log_probs(reference)
+        sums.add("agreement", 100.0 * (ours.argmax(axis=1) == theirs.argmax(axis=1)))
+        sums.add("kl", np.maximum((np.exp(theirs) * (theirs - ours)).sum(axis=1), 0))
+
+    def closeness(self, sums: RunningSums) -> Metrics:
+        return {name: sums.mean(name) for name in ("agreement", "kl")}
+
+    def disagreement(self, closeness: Metrics, unexplained: float | None) -> str | None:
+        agreement = closeness["agreement"]
+        if agreement is not None and agreement < _LEAST_AGREEMENT:
+            return f"it agrees with its source on only {agreement:.1f}%"
+        return None
+
+    def summarise(self, editor: GraphEditor, passes: gs.Tensor, summary: Summary) -> Results:
+        if summary.fitted.temperature is not None:
+            passes = editor.op("Div", passes, summary.fitted.temperature.astype(np.float32))
+        if summary.mixing is not None:
+            passes = editor.op("MatMul", summary.mixing.astype(np.float32), passes)
+        probs, *uncertainties = self.summary_nodes(editor, passes, summary.rank)
+        rank = self.uncertainty_rank(summary.rank)
+        named = zip(self.uncertainties, uncertainties, strict=True)
+        return {"probs": (probs, summary.rank)} | {name: (value, rank) for name, value in named}
+
+    def summary_nodes(self, editor: GraphEditor, logits: gs.Tensor, rank: int) -> list[gs.Variable]:
+        """The probabilities, the entropy and the mutual information, from logits whose last axis holds the classes."""
+
+        def sum_over_classes(x: gs.Tensor) -> gs.Variable:
+            return editor.along("ReduceSum", x, [-1], keepdims=0)
+
+        each = editor.op("Max", editor.op("Softmax", logits, axis=-1), _TINY)
+        mean = editor.along("ReduceMean", each, [1])
+        probs = mean_over_passes(editor, mean)
+        entropy = editor.op("Neg", sum_over_classes(editor.op("Mul", probs, editor.op("Log", probs))))
+        terms = editor.op("Mul", each, editor.op("Log", editor.op("Div", each, mean)))
+        # Adding p̄ − p, which sums to zero, cancels the rounding that would swamp a confident input's tiny value.
+        terms = editor.op("Add", terms, editor.op("Sub", mean, each))
+        return [probs, entropy, editor.op("Relu", mean_over_passes(editor, sum_over_classes(terms)))]
+
+    def uncertainty_rank(self, rank: int) -> int:
+        return rank - 1
+
+    def samples(self, passes: Array, summarise: Callable[[Array], Feeds]) -> Feeds:
+        each = summarise(passes.reshape(-1, 1, *passes.shape[2:]))["probs"]
+        return {"samples": each.reshape(passes.shape), "logits": passes}
+
+    def fit_terms(self, passes: Array, labels: Array, mixing: Array | None) -> Array:
+        return temperature_losses(*self.labelled_choices(passes, labels), mixing)
+
+    def fit(self, terms: Sequence[Array]) -> Fitted:
+        return Fitted(temperature=np.array(best_temperature(np.sum(terms, axis=0))))
+
+    def fit_baseline(self, terms: Sequence[Array]) -> Baseline:
+        return Baseline(temperature=self.fit(terms).temperature)
+
+    def add_summarised(self, sums: RunningSums, results: Feeds, labels: Array) -> None:
+        for rows in pieces(results["probs"]):
+            add_class_scores(sums, self.log_of_probs(results["probs"][rows]), labels[rows], top5=self.has_top5)
+
+    def qualities(self, results: Feeds, unsampled: Array, labels: Array, baseline: Baseline) -> list[Quality]:
+        def scored(name: str, values: Array, to_log_probs: Callable[[Array], Array]) -> Quality:
+            parts = ((to_log_probs(values[rows]), labels[rows]) for rows in pieces(values))
+            return class_quality(name, parts, top5=self.has_top5)
+
+        found = [scored("MCBN", results["probs"], self.log_of_probs), scored("unsampled", unsampled, self.log_probs)]
+        if baseline.temperature is not None:
+            scaled = partial(self.log_probs, temperature=float(baseline.temperature))
+            found.append(scored("temperature scaling", unsampled, scaled))
+        return found
+
+    def baseline_uncertainties(self, unsampled: Array) -> Feeds:
+        doubts = []
+        for rows in pieces(unsampled):
+            top = np.exp(self.log_probs(unsampled[rows]).max(axis=1))
+            doubts.append(1 - top.reshape(len(unsampled[rows]), -1).mean(axis=1))
+        return {"max softmax (unsampled)": np.concatenate(doubts)}
+
+    def result_columns(self, results: Feeds, classes: Sequence[str] | None) -> Columns:
+        uncertainties: Columns = {name: per_input(results[name]) for name in self.uncertainties}
+        return self.prediction_columns(results["probs"], classes) | uncertainties
+
+
+class JudgedByIou(Categorical):
+    """A task that makes many choices for each input. Most are easy, so mIoU shows damage that top-1 would hide."""
+
+    @abstractmethod
+    def predicted(self, output: Array) -> Array:
+        """The predictions, in the form of the labels."""
+
+    @abstractmethod
+    def overlaps(self, output: Array, labels: Array) -> Array:
+        """[inputs, 2, classes]: the sizes of the intersection and the union of each class's predictions and labels."""
+
+    def add_labelled(self, sums: RunningSums, output: Array, labels: Array) -> None:
+        super().add_labelled(sums, output, labels)
+        sums.add_by_class("overlaps", self.overlaps(output, labels).sum(axis=0))
+
+    def accuracy(self, sums: RunningSums) -> Metrics:
+        overlaps = sums.by_class.get("overlaps")
+        return super().accuracy(sums) | {"miou": None if overlaps is None else mean_iou(overlaps)}
+
+    def drop_terms(self, output: Array, reference: Array, labels: Array | None) -> Array:
+        truth = self.predicted(reference) if labels is None else labels
+        return np.stack([self.overlaps(each, truth) for each in (output, reference)], axis=1)
+
+    def drop(self, sums: Array) -> float:
+        return mean_iou(sums[1]) - mean_iou(sums[0])
+
+    def drop_unit(self, labelled: bool) -> str:
+        return "points of mIoU"
+
+    def wrecking_drop(self, labelled: bool) -> float:
+        return 25
+
+
+def logits_of(editor: GraphEditor, output: gs.Tensor, spec: OutputSpec, *, sigmoid: bool) -> gs.Variable:
+    """Undo the model's own softmax or sigmoid. With `sigmoid`, each value is the probability of a choice of its own.
+
+    A probability outside 0 to 1 becomes NaN, which scoring refuses.
+    """
+    if spec.values not in (Values.DISTRIBUTION, Values.PROBABILITIES):
+        return editor.cast(output, np.float32)
+    node = activation_node(output)
+    if node and (node.op == "Sigmoid" or (spec.values is Values.DISTRIBUTION and not sigmoid)):
+        logits = node.inputs[0]  # exact even where a probability rounds to 0 or 1
+        if node.outputs[0] is not output:
+            logits = editor.op("Reshape", logits, editor.op("Shape", output))
+        return editor.cast(logits, np.float32)
+    probabilities = editor.cast(output, np.float32)
+    logs = editor.op("Log", editor.op("Add", probabilities, _TINY))
+    if not sigmoid:
+        return logs
+    return editor.op("Sub", logs, editor.op("Log", editor.op("Sub", _ABOVE_ONE, probabilities)))
+
+
+def flattened(editor: GraphEditor, x: gs.Variable, spec: OutputSpec) -> gs.Variable:
+    """`x` as [N, values]."""
+    return x if len(spec.shape) == 1 else editor.op("Reshape", x, [0, -1])
+
+
+def as_two_classes(editor: GraphEditor, logit: gs.Variable) -> gs.Variable:
+    """A sigmoid of z is a softmax of 0 and z."""
+    return editor.op("Concat", editor.op("Sub", logit, logit), logit, axis=1)

@@ -1,0 +1,78 @@
+"""One class for each pixel. The head gives the logits [N, classes, ...]; a single logit z becomes 0 and z."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import onnx_graphsurgeon as gs
+
+from lrx.core.outputs import OutputSpec, Shape, Values
+from lrx.core.preprocessing import Preprocessing
+from lrx.core.tensors import Array
+from lrx.graph.editor import GraphEditor
+from lrx.metrics.fitting import some_choices
+from lrx.metrics.rows import per_input
+from lrx.tasks.categorical import JudgedByIou, as_two_classes, logits_of
+from lrx.tasks.prediction import FEWEST_LABELS, Columns
+
+
+class Segmentation(JudgedByIou):
+    has_pixels = True
+    inputs_for_fit = FEWEST_LABELS  # each input brings many labels
+
+    def fits(self, shape: Shape) -> bool:
+        return len(shape) > 1
+
+    def is_suggested_by(self, shape: Shape, values: Values) -> bool:
+        if len(shape) < 3 or math.prod(shape) == shape[0] > 0:
+            return False
+        usual = Values.PROBABILITIES if shape[0] == 1 else Values.UNBOUNDED
+        return values in (usual, Values.DISTRIBUTION)
+
+    def count(self, spec: OutputSpec) -> int:
+        return max(spec.shape[spec.class_axis - 1], 2)
+
+    def head(self, editor: GraphEditor, output: gs.Tensor, spec: OutputSpec, record: Preprocessing) -> gs.Variable:
+        one_logit = spec.shape[spec.class_axis - 1] == 1
+        logits = logits_of(editor, output, spec, sigmoid=one_logit)
+        if spec.class_axis != 1:
+            last = len(spec.shape)
+            logits = editor.op("Transpose", logits, perm=[0, last, *range(1, last)])
+        return as_two_classes(editor, logits) if one_logit else logits
+
+    def logit_rows(self, logits: Array) -> Array:
+        return np.moveaxis(logits, 1, -1).reshape(-1, logits.shape[1])
+
+    def predicted(self, output: Array) -> Array:
+        return output.argmax(axis=1)
+
+    def overlaps(self, output: Array, labels: Array) -> Array:
+        classes = output.shape[1]
+        counts = np.zeros((len(labels), 2, classes), np.int64)
+        for row, predicted, mask in zip(counts, self.predicted(output), labels, strict=True):
+            known = mask.ravel() >= 0
+            guesses = predicted.ravel()[known]
+            truth = mask.ravel()[known]
+            row[0] = np.bincount(truth[guesses == truth], minlength=classes)
+            row[1] = np.bincount(truth, minlength=classes) + np.bincount(guesses, minlength=classes) - row[0]
+        return counts
+
+    def summary_nodes(self, editor: GraphEditor, logits: gs.Tensor, rank: int) -> list[gs.Variable]:
+        classes_last = editor.op("Transpose", logits, perm=[0, 1, *range(3, rank + 1), 2])
+        probs, *uncertainties = super().summary_nodes(editor, classes_last, rank)
+        return [editor.op("Transpose", probs, perm=[0, rank - 1, *range(1, rank - 1)]), *uncertainties]
+
+    def count_labels(self, labels: Array) -> int:
+        return int(np.sum(labels >= 0))
+
+    def labelled_choices(self, passes: Array, labels: Array) -> tuple[Array, Array]:
+        return some_choices(passes, labels)
+
+    def prediction_columns(self, probs: Array, classes: Sequence[str] | None) -> Columns:
+        return {"confidence": per_input(probs.max(axis=1))}
+
+    def label_columns(self, labels: Array) -> Columns:
+        return {}
+
+
+DEFINITION = Segmentation()
