@@ -20,9 +20,12 @@ from lrx.data.readers.numpy_files import read_npz
 from lrx.data.readers.tables import standardization
 from lrx.pytorch.isolation import isolated
 from lrx.pytorch.loading.file_formats import identify
+from lrx.pytorch.loading.user_code import user_modules_forgotten
 
 if TYPE_CHECKING:
     from torch import nn
+
+    from lrx.pytorch.exporting.tracing.exporters import Exporter, ExportJob
 
 
 @dataclass(frozen=True)
@@ -105,28 +108,40 @@ def export(
         require_same_origin(path, origin)
     named = with_classes(named, classes)
     arrays = _read_example(Path(example)) if isinstance(example, str | os.PathLike) else example
-    with isolated():
-        stored = named if standardize is None else _standardized(standardize, named, kind)
-        with stage("Starting PyTorch"):
-            from lrx.pytorch.loading.torch_model import LoadOptions, TrainingTable
-            from lrx.pytorch.stages import InputOptions, convert
+    preprocessing = named if standardize is None else _standardized(standardize, named, kind)
 
-        options = LoadOptions(arch, arch_args or {}, key, trust)
-        table = (
-            None if standardize is None else TrainingTable(Path(standardize), named.named, named.target_std is not None)
-        )
-        inputs = InputOptions(arrays, input_shape, free_axes, fixed_batch, table)
-        done = convert(model, path, options, inputs, stored, kind, seed, origin)
+    with isolated():
+        with stage("Starting PyTorch"):
+            from lrx.pytorch import stages
+            from lrx.pytorch.flat_model import reproducible
+            from lrx.pytorch.loading.torch_model import LoadOptions
+
+        input_options = stages.InputOptions(arrays, input_shape, free_axes, fixed_batch)
+        with user_modules_forgotten(arch), reproducible(seed):
+            source = stages.load_model(model, LoadOptions(arch, arch_args or {}, key, trust), preprocessing)
+            with source.stand_ins.refusing_reads():
+                inputs = stages.choose_inputs(source, input_options, preprocessing)
+                stored, findings = stages.check_scaling(standardize, named, preprocessing, kind, inputs)
+
+            def attempt(job: "ExportJob", exporter: "Exporter") -> stages.Written:
+                traced = stages.trace(job, exporter)
+                tidied = stages.tidy(traced, job)
+                described = stages.store_metadata(tidied, job, stored, kind, origin)
+                return stages.verify_and_write(described, job, path)
+
+            written = stages.first_verified(attempt, source, inputs)
+
+    sizes = stages.size_assumptions(written.job, inputs, input_options)
     return ExportResult(
         output=path,
-        architecture=done.architecture,
-        inputs=tuple(map(str, done.model.inputs)),
-        outputs=tuple(map(str, done.model.outputs)),
-        weights=done.model.weight_count,
-        batchnorms=done.batchnorms,
-        opset=done.model.opset,
-        max_error=done.max_error,
-        assumptions=done.assumptions,
+        architecture=source.architecture,
+        inputs=tuple(map(str, written.model.inputs)),
+        outputs=tuple(map(str, written.model.outputs)),
+        weights=written.model.weight_count,
+        batchnorms=written.batchnorms,
+        opset=written.model.opset,
+        max_error=written.max_error,
+        assumptions=(*source.assumptions, *inputs.assumptions, *sizes, *findings),
     )
 
 
@@ -136,7 +151,7 @@ def _require_sizes(input_shape: Sequence[int] | None, example: object, fixed_bat
     if input_shape is not None and any(size < 1 for size in input_shape):
         raise LrxError(
             f"--input-shape {','.join(map(str, input_shape))}: expected sizes of 1 or more, without the batch axis. "
-            "--free-axes frees an axis."
+            "To let an axis take any size, add --free-axes."
         )
     if fixed_batch is not None and fixed_batch < 1:
         raise LrxError(f"--fixed-batch {fixed_batch}: expected 1 or more.")

@@ -1,4 +1,4 @@
-"""Sharing a process with the caller: one export at a time, and none of the libraries' chatter.
+"""Isolating an export from the caller's process: exports take turns, and the libraries' messages are muted.
 
 Streams, warnings filters and logging belong to the whole process. What is put in their place here drops only what the
 exporting thread says, so the caller's other threads are heard as before.

@@ -1,32 +1,36 @@
-"""A model in, a verified ONNX file out."""
+"""The stages of an export, in the order in which `lrx.export` calls them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from lrx.core import provenance
 from lrx.core.errors import LrxError, first_line
+from lrx.core.files import PathLike
 from lrx.core.preprocessing import Preprocessing
 from lrx.core.progress import stage
 from lrx.core.tasks import Task
 from lrx.graph.files import save
 from lrx.graph.model import Model
+from lrx.graph.names import UniqueNames
 from lrx.pytorch.exporting.inputs.batch_axis import require_independent_rows
 from lrx.pytorch.exporting.inputs.examples import choose_example
 from lrx.pytorch.exporting.inputs.free_axes import shape_plans
 from lrx.pytorch.exporting.inputs.shape_plan import ShapePlan
 from lrx.pytorch.exporting.inputs.transformers_inputs import with_processor_inputs
 from lrx.pytorch.exporting.metadata import metadata, require_matching_sizes
-from lrx.pytorch.exporting.tidying.declared_shapes import declare
-from lrx.pytorch.exporting.tidying.layer_names import nodes, unique
-from lrx.pytorch.exporting.tidying.weights import tidy
-from lrx.pytorch.exporting.tracing.exporters import OPSET, ExportJob, TracedGraph, exporters_for
+from lrx.pytorch.exporting.tidying.constant_folding import with_constants_folded
+from lrx.pytorch.exporting.tidying.debug_info import without_debug_info
+from lrx.pytorch.exporting.tidying.declared_shapes import with_declared_shapes
+from lrx.pytorch.exporting.tidying.layer_names import all_nodes, with_layer_names
+from lrx.pytorch.exporting.tidying.weights import with_plain_weights, with_separate_statistics, without_added_biases
+from lrx.pytorch.exporting.tracing.exporters import OPSET, Exporter, ExportJob, TracedGraph, exporters_for
 from lrx.pytorch.exporting.verify import Mismatch, verify_file, verify_recorded
-from lrx.pytorch.flat_model import FlatModel, reproducible
+from lrx.pytorch.flat_model import FlatModel
 from lrx.pytorch.loading.load import load
-from lrx.pytorch.loading.torch_model import LoadOptions, TorchModel, TrainingTable
-from lrx.pytorch.loading.user_code import user_modules_forgotten
+from lrx.pytorch.loading.torch_model import LoadOptions, TorchModel
 
 
 @dataclass(frozen=True)
@@ -37,107 +41,147 @@ class InputOptions:
     shape: Sequence[int] | None
     free_axes: Sequence[int] | None
     fixed_batch: int | None
-    table: TrainingTable | None
 
 
 @dataclass(frozen=True)
-class Converted:
-    model: Model
-    architecture: str
-    batchnorms: int
-    max_error: float
+class ChosenInputs:
+    model: FlatModel
+    plans: Sequence[ShapePlan]  # the one with the most free axes first
     assumptions: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Written:
+    model: Model
+    job: ExportJob
+    max_error: float
+
+    @property
+    def batchnorms(self) -> int:
+        return sum(node.op_type == "BatchNormalization" for node in all_nodes(self.model))
 
 
 class _NoGraph(Mismatch):
     """An exporter gave up."""
 
 
-def convert(
-    model: Any,
-    output: Path,
-    options: LoadOptions,
-    inputs: InputOptions,
-    named: Preprocessing,
-    task: Task | None,
-    seed: int,
-    origin: str,
-) -> Converted:
-    """Must run inside `quiet.exclusive`."""
-    with user_modules_forgotten(options.arch), reproducible(seed):
-        with stage("Loading the model"):
-            source = load(model, options).accepting(named)
-        with stage("Running it in PyTorch"), source.stand_ins.refusing_reads():
-            example = choose_example(source, inputs.example, inputs.shape, inputs.fixed_batch)
-            example = with_processor_inputs(source, example, from_user=inputs.example is not None)
-            flat = FlatModel(source.module, list(example.inputs))
-            plans = shape_plans(source, flat, example, inputs.free_axes, inputs.fixed_batch)
-            require_matching_sizes(named, plans[0])
-            require_independent_rows(flat, plans[0], source.architecture)
-            if example.outputs:
-                verify_recorded(flat, example, source.architecture)
-            named, scaling_remarks = _with_tested_scaling(inputs.table, named, task, flat, plans[0])
-        jobs = [_job(source, flat, plan) for plan in plans]
-        job, written, error = _first_verified(jobs, named, task, output, origin)
-    batchnorms = sum(node.op_type == "BatchNormalization" for node in nodes(written.proto.graph))
-    remarks = (*source.assumptions, *example.assumptions, *_remarks(job, plans[0], inputs, bool(example.outputs)))
-    return Converted(written, source.architecture, batchnorms, error, remarks + scaling_remarks)
+def load_model(model: Any, options: LoadOptions, preprocessing: Preprocessing) -> TorchModel:
+    with stage("Loading the model"):
+        return load(model, options).accepting(preprocessing)
 
 
-def _with_tested_scaling(
-    table: TrainingTable | None, named: Preprocessing, task: Task | None, model: FlatModel, plan: ShapePlan
+def choose_inputs(source: TorchModel, options: InputOptions, preprocessing: Preprocessing) -> ChosenInputs:
+    """Run the model in PyTorch, to find its input shapes and the outputs that the export must reproduce."""
+    with stage("Running it in PyTorch"):
+        example = choose_example(source, options.example, options.shape, options.fixed_batch)
+        example = with_processor_inputs(source, example, from_user=options.example is not None)
+        model = FlatModel(source.module, list(example.inputs))
+        plans = shape_plans(source, model, example, options.free_axes, options.fixed_batch)
+        require_matching_sizes(preprocessing, plans[0])
+        require_independent_rows(model, plans[0], source.architecture)
+        if not example.outputs:
+            return ChosenInputs(model, plans, example.assumptions)
+        verify_recorded(model, example, source.architecture)
+    return ChosenInputs(model, plans, (*example.assumptions, "The model reproduces the outputs in the example."))
+
+
+def check_scaling(
+    table: PathLike | None, named: Preprocessing, standardized: Preprocessing, task: Task | None, inputs: ChosenInputs
 ) -> tuple[Preprocessing, tuple[str, ...]]:
-    if table is None:
-        return named, ()
-    from lrx.pytorch.exporting.standardize.choose_scaling import choose_scaling  # with SciPy and the data readers
+    """`standardized`, corrected by running the model on its training table, and what that showed.
 
-    return choose_scaling(table, named, task, model, plan)
+    `named` is the preprocessing that the user's options state, which is never corrected.
+    """
+    if table is None:
+        return standardized, ()
+    from lrx.pytorch.exporting.standardize.choose_scaling import choose_scaling  # it imports SciPy
+    from lrx.pytorch.exporting.standardize.training_table import TrainingTable
+
+    training = TrainingTable(Path(table), columns_given=named.named, target_given=named.target_std is not None)
+    with stage("Testing the table's scaling"):
+        return choose_scaling(training, standardized, task, inputs.model, inputs.plans[0])
+
+
+def trace(job: ExportJob, exporter: Exporter) -> TracedGraph:
+    with stage("Exporting"), _as_exporter_failure():
+        traced = exporter(job)
+    if traced.model.opset != OPSET:  # a failed conversion only warns
+        raise _NoGraph(f"the exporter wrote opset {traced.model.opset} instead of {OPSET}")
+    return traced
+
+
+def tidy(traced: TracedGraph, job: ExportJob) -> Model:
+    """The graph with layers that have their PyTorch names and read their weights directly."""
+    with stage("Tidying the graph"), _as_exporter_failure():
+        model = with_layer_names(traced.model, traced.owners)
+        model, tied = with_plain_weights(model, traced.owners)
+        model = with_constants_folded(model, keep=tied)
+        model = without_added_biases(model, traced.owners)
+        model = with_separate_statistics(model)
+        model = with_declared_shapes(model, job)
+        return without_debug_info(model)
+
+
+def store_metadata(model: Model, job: ExportJob, preprocessing: Preprocessing, task: Task | None, origin: str) -> Model:
+    return model.with_metadata(metadata(job, preprocessing, task) | {provenance.METADATA_KEY: origin})
+
+
+def verify_and_write(model: Model, job: ExportJob, output: Path) -> Written:
+    """The file is verified under a temporary name, so `output` is only ever replaced by a correct model."""
+    errors: list[float] = []
+    with stage("Verifying against PyTorch"):
+        save(model, output, verify=lambda staged: errors.append(verify_file(staged, job)))
+    return Written(model, job, errors[0])
+
+
+def first_verified(
+    attempt: Callable[[ExportJob, Exporter], Written], source: TorchModel, inputs: ChosenInputs
+) -> Written:
+    """Make the `attempt` with each shape plan and each exporter in turn, until one matches PyTorch."""
+    for plan in inputs.plans:
+        job = _job(source, inputs.model, plan)
+        failures = []
+        for exporter in exporters_for(source):
+            try:
+                return attempt(job, exporter)
+            except Mismatch as failure:
+                failures.append(failure)
+    way_out = "" if isinstance(failures[0], _NoGraph) else _way_out(job)
+    raise LrxError(f"{source.architecture}: {failures[0]}. Nothing was written.{way_out}") from failures[0]
+
+
+def size_assumptions(job: ExportJob, inputs: ChosenInputs, options: InputOptions) -> list[str]:
+    """The sizes that ended up fixed or free although the user did not ask for it."""
+    assumptions = []
+    if job.plan.fixed_batch and not options.fixed_batch:
+        assumptions.append(
+            f"The archive fixes the batch size at {job.plan.fixed_batch}. "
+            "To allow any batch size, pass dynamic_shapes to torch.export.export, or give lrx the module."
+        )
+    if inputs.plans[0].free and options.free_axes is None and job.source.program is None:
+        names = " and ".join(axis.name for axis in inputs.plans[0].free)
+        assumptions.append(
+            f"Left {names} free, because the model takes other sizes. To fix all but the batch, add --free-axes 0."
+            if job.plan.free
+            else f"Fixed {names} at the example's sizes, because the export did not match PyTorch at other sizes."
+        )
+    return assumptions
 
 
 def _job(source: TorchModel, model: FlatModel, plan: ShapePlan) -> ExportJob:
     inputs = ["input"] if len(plan.traced) == 1 else list(plan.traced)
-    taken = set(inputs)
-    return ExportJob(source, model, plan, inputs, [unique(name, taken) for name in plan.references[0].outputs])
+    names = UniqueNames(inputs)
+    return ExportJob(source, model, plan, inputs, [names.take(name) for name in plan.references[0].outputs])
 
 
-def _first_verified(
-    jobs: list[ExportJob], named: Preprocessing, task: Task | None, output: Path, origin: str
-) -> tuple[ExportJob, Model, float]:
-    failures: list[Mismatch] = []
-    for job in jobs:
-        failures.clear()
-        for exporter in exporters_for(job.source):
-            try:
-                model = _graph(exporter, job).with_metadata(
-                    metadata(job, named, task) | {provenance.METADATA_KEY: origin}
-                )
-                return job, model, _save_verified(model, job, output)
-            except Mismatch as failure:
-                failures.append(failure)
-    way_out = "" if isinstance(failures[0], _NoGraph) else _way_out(job)
-    raise LrxError(f"{job.source.architecture}: {failures[0]}. Nothing was written.{way_out}") from failures[0]
-
-
-def _graph(exporter: Callable[[ExportJob], TracedGraph], job: ExportJob) -> Model:
-    with stage("Exporting"):
-        try:
-            proto = tidy(exporter(job))
-            declare(proto.graph, job)
-        except LrxError as error:
-            raise _NoGraph(str(error)) from error
-        except Exception as error:
-            raise _NoGraph(f"PyTorch could not export it ({first_line(error.__cause__ or error)})") from error
-        model = Model.from_proto(proto)
-    if model.opset != OPSET:  # a failed conversion only warns
-        raise _NoGraph(f"the exporter wrote opset {model.opset} instead of {OPSET}")
-    return model
-
-
-def _save_verified(model: Model, job: ExportJob, output: Path) -> float:
-    errors: list[float] = []
-    with stage("Verifying against PyTorch"):
-        save(model, output, verify=lambda staged: errors.append(verify_file(staged, job)))
-    return errors[0]
+@contextmanager
+def _as_exporter_failure() -> Iterator[None]:
+    try:
+        yield
+    except LrxError as error:
+        raise _NoGraph(str(error)) from error
+    except Exception as error:
+        raise _NoGraph(f"PyTorch could not export it ({first_line(error.__cause__ or error)})") from error
 
 
 def _way_out(job: ExportJob) -> str:
@@ -148,20 +192,3 @@ def _way_out(job: ExportJob) -> str:
     if job.plan.fixed_batch:
         return ""
     return " If its forward computes with the batch size in Python, add --fixed-batch N."
-
-
-def _remarks(job: ExportJob, hoped: ShapePlan, inputs: InputOptions, recorded: bool) -> list[str]:
-    remarks = ["The model reproduces the outputs in the example."] * recorded
-    if job.plan.fixed_batch and not inputs.fixed_batch:
-        remarks.append(
-            f"The archive fixes the batch size at {job.plan.fixed_batch}. "
-            "For a free one, pass dynamic_shapes to torch.export.export, or give lrx the module."
-        )
-    if hoped.free and inputs.free_axes is None and job.source.program is None:
-        names = " and ".join(axis.name for axis in hoped.free)
-        remarks.append(
-            f"Left {names} free, because the model takes other sizes. --free-axes 0 frees the batch alone."
-            if job.plan.free
-            else f"Fixed {names} at the example's sizes: PyTorch takes others, but the export did not match there."
-        )
-    return remarks

@@ -20,11 +20,6 @@ from lrx.pytorch.exporting.tracing import exporters
 from tests.pytorch.nets import Lambda, assert_matches, convnet, run, trained
 
 
-@pytest.fixture(params=[exporters.export_with_tracer, exporters.export_with_torch_export])
-def each_exporter(request, monkeypatch):
-    monkeypatch.setattr(stages, "exporters_for", lambda _: [request.param])
-
-
 def layers(path, *kinds):
     return {node.name: node for node in onnx.load(path).graph.node if node.op_type in kinds}
 
@@ -53,7 +48,8 @@ def test_the_graph_is_clean_and_named():
     proto = onnx.load(result.output)
     onnx.checker.check_model(proto, full_check=True)
     weights = {tensor.name for tensor in proto.graph.initializer}
-    norms, linear = layers(result.output, "BatchNormalization"), layers(result.output, "Conv", "MatMul")
+    norms = layers(result.output, "BatchNormalization")
+    linear = layers(result.output, "Conv", "MatMul")
     assert list(norms) == ["norm", "norm_2", "twin"]
     assert len({name for node in norms.values() for name in node.input[3:]} & weights) == 6
     assert list(linear) == ["blocks.0.conv", "fc", "fc_2", "tied"]
@@ -241,6 +237,9 @@ def test_torchscript_keeps_its_branches_and_may_return_a_dict():
     assert export(torch.jit.script(model)).outputs == ("out float32 [?, 3]", "shifted float32 [?, 3]")
     assert_matches("model.onnx", lambda x: model(x)["out"], 4, 3)
     np.testing.assert_array_equal(run("model.onnx", input=torch.full((1, 3), 200.0))[0], [[-200] * 3])
+    (branch,) = layers("model.onnx", "If").values()
+    inner = [node for body in branch.attribute for node in body.g.node if node.op_type == "Gemm"]
+    assert [(node.name, node.input[1]) for node in inner] == [("fc", "fc.weight")]
 
 
 def test_a_scripted_part_inside_an_ordinary_module():

@@ -29,12 +29,6 @@ TINY = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 2, "ini
 WORDS = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "a", "b", "c"]
 
 
-@pytest.fixture(autouse=True)
-def _own_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    torch.manual_seed(0)
-
-
 def stored(path):
     return {entry.key: entry.value for entry in onnx.load(path).metadata_props}
 

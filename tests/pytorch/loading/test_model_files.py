@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import runpy
 import subprocess
 import sys
 from collections import defaultdict
@@ -89,7 +90,8 @@ class Tempered(nn.Linear):
 
 
 def test_extra_state_is_loaded_with_the_weights():
-    model, sizes = Tempered(3, 2), {"in_features": 3, "out_features": 2}
+    model = Tempered(3, 2)
+    sizes = {"in_features": 3, "out_features": 2}
     model.temperature = 5.0
     torch.save({"model": prefixed(model.state_dict(), "module.")}, "model.pt")
     assert_matches(export("model.pt", arch=f"{__name__}:Tempered", arch_args=sizes).output, model, 4, 3)
@@ -183,7 +185,8 @@ def test_a_whole_vision_transformer_needs_no_flag():
 
 
 def test_recorded_outputs_expose_a_stride_that_the_weights_hide():
-    model, x = convnet(), torch.randn(4, 3, 8, 8)
+    model = convnet()
+    x = torch.randn(4, 3, 8, 8)
     torch.save(model.state_dict(), "model.pt")
     np.savez("same.npz", x=x, output=model(x).detach())
     model[0][0].stride = (3, 3)
@@ -199,7 +202,7 @@ def test_recorded_outputs_expose_a_stride_that_the_weights_hide():
 
 def test_a_class_from_main_and_arch_args():
     Path("train.py").write_text(SCRIPT)
-    subprocess.run([sys.executable, "train.py"], check=True)
+    runpy.run_path("train.py", run_name="__main__")
     with pytest.raises(LrxError, match=r"__main__\.Net.*--arch FILE\.py:Net"):
         export("whole.pt")
     with pytest.raises(LrxError, match=r"--arch FILE\.py:Net"):
@@ -215,8 +218,9 @@ def test_a_class_from_main_and_arch_args():
 @pytest.mark.parametrize("trust", [False, True])
 def test_a_class_is_not_taken_for_the_torch_class_of_the_same_name(trust):
     Path("train.py").write_text(SCRIPT.replace("Net", "Linear"))
-    subprocess.run([sys.executable, "train.py"], check=True)
-    state, output = torch.load("state.pt"), export("whole.pt", arch="train.py:Linear", trust=trust).output
+    runpy.run_path("train.py", run_name="__main__")
+    state = torch.load("state.pt")
+    output = export("whole.pt", arch="train.py:Linear", trust=trust).output
     assert_matches(output, lambda x: (x @ state["fc.weight"].T + state["fc.bias"]).tanh(), 4, 6)
 
 
@@ -273,7 +277,8 @@ def test_torchscript_without_a_forward_is_refused():
 
 
 def test_torch_export_archives_keep_their_batch_axis():
-    model, x = convnet(), torch.randn(4, 3, 8, 8)
+    model = convnet()
+    x = torch.randn(4, 3, 8, 8)
     torch.export.save(torch.export.export(model, (x,)), "static.pt2")
     torch.export.save(torch.export.export(model, (x,), dynamic_shapes=({0: torch.export.Dim.DYNAMIC},)), "free.pt2")
     static = export("static.pt2", trust=True)
@@ -316,7 +321,8 @@ def test_a_timm_folder_brings_its_preprocessing_and_an_architecture_does_not():
     model = trained(timm.create_model("test_resnet", num_classes=2))
     timm.models.save_for_hf(model, "net", model_config={"label_names": ["cat", "dog"]}, safe_serialization=True)
     assert_matches(export("net").output, model, 2, 3, 160, 160)
-    stored, expected = json.loads(metadata("net.onnx")["lrx.preprocessing"]), model.pretrained_cfg
+    stored = json.loads(metadata("net.onnx")["lrx.preprocessing"])
+    expected = model.pretrained_cfg
     assert (stored["classes"], stored["mean"]) == (["cat", "dog"], list(expected["mean"]))
     assert stored["resize"] == timm.data.create_transform(160, crop_pct=expected["crop_pct"]).transforms[0].size
     export("net/model.safetensors", arch="timm:test_resnet", input_shape=(3, 32, 32))
@@ -390,14 +396,12 @@ def test_options_without_effect_are_reported():
 
 
 def test_a_convolutional_network_exports_silently_and_without_importing_onnxscript():
-    torch.save(torchvision.models.squeezenet1_1(num_classes=2).state_dict(), "model.pt")
+    torch.save(convnet(), "model.pt")
     script = """
 import sys
 from lrx.api.export import export
 export("model.pt", input_shape=(3, 32, 32))
 assert "onnxscript" not in sys.modules
-import torch, torchvision
-assert sys.modules["torchvision.ops.roi_align"].is_compile_supported is torch._dynamo.utils.is_compile_supported
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (done.returncode, done.stdout, done.stderr) == (0, "", "")

@@ -10,17 +10,10 @@ from torch.nn.utils import parametrizations, prune
 
 from lrx.api.export import export
 from lrx.core.errors import LrxError
-from lrx.pytorch import stages
-from lrx.pytorch.exporting.tracing import exporters
 from lrx.pytorch.loading.hubs import torchvision_models
 from tests.pytorch.nets import Lambda, assert_matches, convnet, run, trained
 
 ARCH = "tests.pytorch.nets:convnet"
-
-
-@pytest.fixture(params=[exporters.export_with_tracer, exporters.export_with_torch_export])
-def each_exporter(request, monkeypatch):
-    monkeypatch.setattr(stages, "exporters_for", lambda _: [request.param])
 
 
 def pruned(layer):

@@ -115,8 +115,11 @@ def test_a_partial_is_never_called():
 class Configured(nn.Module):
     def __init__(self, use):
         super().__init__()
-        self.fc, self.use = nn.Linear(3, 3), use
-        self.args, self.mean, self.kept = argparse.Namespace(residual=True), np.ones(3, np.float32), slice(2)
+        self.fc = nn.Linear(3, 3)
+        self.use = use
+        self.args = argparse.Namespace(residual=True)
+        self.mean = np.ones(3, np.float32)
+        self.kept = slice(2)
 
     def forward(self, x):
         match self.use:
@@ -131,7 +134,8 @@ class Configured(nn.Module):
 
 @pytest.mark.parametrize("use", ["setting", "array", "slice", "nothing"])
 def test_a_forward_needs_trust_exactly_if_it_uses_a_stand_in(use):
-    model, arch = Configured(use), f"{__name__}:Configured"
+    model = Configured(use)
+    arch = f"{__name__}:Configured"
     torch.save(model, "model.pt")
     if use != "nothing":
         with pytest.raises(LrxError, match="only loaded with --trust"):

@@ -19,7 +19,8 @@ def metadata(job: ExportJob, named: Preprocessing, task: Task | None) -> dict[st
 
 def _own_preprocessing(job: ExportJob) -> Preprocessing:
     """The model's own preprocessing. Exported at another size than its own, it still crops the same fraction."""
-    own, published = job.source.preprocessing, job.source.input_shape
+    own = job.source.preprocessing
+    published = job.source.input_shape
     sides = next(iter(job.plan.traced.values())).shape[2:]
     if published is None or len(sides) != 2:
         return own
@@ -27,9 +28,10 @@ def _own_preprocessing(job: ExportJob) -> Preprocessing:
 
 
 def require_matching_sizes(named: Preprocessing, plan: ShapePlan) -> None:
-    """Refuse now what every later command would."""
+    """Refuse preprocessing that does not fit the model's sizes now, since every later command would."""
     reference = plan.references[0]
-    row, answer = next(iter(reference.inputs.values())).shape[1:], next(iter(reference.outputs.values())).shape[1:]
+    row = next(iter(reference.inputs.values())).shape[1:]
+    answer = next(iter(reference.outputs.values())).shape[1:]
     outputs = {*answer[:1], *answer[-1:]} or {1}
     if named.classes and len(named.classes) not in outputs | ({2} if outputs == {1} else set()):
         raise LrxError(f"--classes: names {len(named.classes)} classes, but the model's output is {list(answer)}.")
@@ -44,5 +46,6 @@ def require_matching_sizes(named: Preprocessing, plan: ShapePlan) -> None:
     for flag, values in (("--mean", named.mean), ("--std", named.std)):
         if values and len(values) not in (1, *row[:1], *row[-1:], row.numel()):
             raise LrxError(
-                f"{flag}: has {len(values)} values, but the model's input is {list(row)}. Give one a channel."
+                f"{flag}: has {len(values)} values, but the model's input is {list(row)}. "
+                "Give one value for each channel."
             )

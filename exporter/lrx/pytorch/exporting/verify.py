@@ -26,7 +26,7 @@ class Mismatch(LrxError):
 
 
 def verify_file(path: Path, job: ExportJob) -> float:
-    """The largest absolute difference from PyTorch over all trials, or Mismatch."""
+    """The largest absolute difference from PyTorch over all reference runs, or Mismatch."""
     try:
         session = Session(load(path), CPU)
     except LrxError as error:
@@ -86,6 +86,7 @@ def _fault(actual: Array, expected: Array, tolerance: float) -> str | None:
 
 
 def _largest_difference(actual: Array, expected: Array) -> float:
-    ours, theirs = actual.ravel().astype(np.float64), expected.ravel().astype(np.float64)
+    ours = actual.ravel().astype(np.float64)
+    theirs = expected.ravel().astype(np.float64)
     unequal = ours != theirs  # equal infinities have no difference
     return float(np.abs(ours[unequal] - theirs[unequal]).max(initial=0))

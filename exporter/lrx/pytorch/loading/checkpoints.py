@@ -32,7 +32,7 @@ def find_model(saved: object, path: Path, key: str | None) -> tuple[nn.Module | 
     if _preference(first) == _preference(others[0]):
         raise LrxError(f"{path}: holds several models ({', '.join(found)}). Choose one, as in --key {first}.")
     others = [other for other in others if other]
-    remark = f"Took the weights under '{first}'. The file also holds {', '.join(others)}: --key chooses."
+    remark = f"Took the weights under '{first}'. The file also holds {', '.join(others)}, which --key can select."
     return found[first], (remark,) if others else ()
 
 

@@ -10,6 +10,8 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
+from lrx.pytorch.torch_internals import NormBase
+
 _TENSORS = ("running_mean", "running_var", "weight", "bias")
 
 
@@ -21,9 +23,10 @@ def expose_frozen_batchnorms(module: nn.Module) -> None:
 
 
 def _has_statistics(layer: nn.Module) -> bool:
-    if isinstance(layer, nn.modules.batchnorm._NormBase | torch.jit.ScriptModule):
+    if isinstance(layer, NormBase | torch.jit.ScriptModule):
         return False
-    tensors = layer._buffers | layer._parameters
+    tensors = dict(layer.named_buffers(recurse=False, remove_duplicate=False))
+    tensors |= layer.named_parameters(recurse=False, remove_duplicate=False)
     return all((tensor := tensors.get(name)) is not None and tensor.ndim == 1 for name in _TENSORS)
 
 

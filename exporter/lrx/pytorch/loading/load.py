@@ -50,7 +50,7 @@ def _load(model: PathLike | nn.Module, options: LoadOptions) -> TorchModel:
 def _noting_ignored(source: TorchModel, options: LoadOptions, *names: str) -> TorchModel:
     """`source`, with a remark if any of these options was given."""
     given = " and ".join(f"--{option.replace('_', '-')}" for option in names if getattr(options, option))
-    remarks = (f"Ignored {given}: the model comes whole, so there is nothing to build or choose.",) if given else ()
+    remarks = (f"Ignored {given}: the model already includes its architecture.",) if given else ()
     return replace(source, assumptions=source.assumptions + remarks)
 
 
@@ -115,7 +115,8 @@ def _recognised(state: StateDict, path: Path, options: LoadOptions) -> TorchMode
         )
     remark = (
         f"Assumed torchvision's {source.architecture} from the names and shapes of the weights, which do not show "
-        "strides, dilation or activations. --arch names another; outputs in --example confirm it."
+        "strides, dilation or activations. To name another architecture, add --arch. "
+        "To confirm this one, add an --example with your model's outputs."
     )
     return replace(source, assumptions=(remark, *source.assumptions))
 

@@ -10,6 +10,7 @@ from torch import nn
 from lrx.core.errors import LrxError, first_line
 from lrx.pytorch.loading.frozen_batchnorm import expose_frozen_batchnorms
 from lrx.pytorch.loading.saved_programs import refuse_training_trace
+from lrx.pytorch.torch_internals import inside_compile
 
 
 def class_name(module: nn.Module) -> str:
@@ -21,7 +22,8 @@ def unwrapped(module: nn.Module) -> nn.Module:
     """`module` without the DataParallel, DistributedDataParallel and torch.compile around it."""
     if isinstance(module, nn.DataParallel | nn.parallel.DistributedDataParallel):
         return unwrapped(module.module)
-    return unwrapped(module._orig_mod) if type(module).__name__ == "OptimizedModule" else module  # type: ignore[arg-type]
+    inner = inside_compile(module)
+    return module if inner is None else unwrapped(inner)
 
 
 def private_copy(module: nn.Module) -> nn.Module:
@@ -90,7 +92,9 @@ def _prepare_parts(module: nn.Module) -> None:
     if isinstance(module, torch.jit.ScriptModule):
         refuse_training_trace(module)
         return
-    for name, child in module._modules.items():  # named_children() would skip a module's second name
-        if child is not None:
-            module._modules[name] = inner = unwrapped(child)
-            _prepare_parts(inner)
+    parts = module.named_modules(remove_duplicate=False)  # named_children() would skip a module's second name
+    for name, child in [(name, part) for name, part in parts if name and "." not in name]:
+        inner = unwrapped(child)
+        if inner is not child:
+            module.register_module(name, inner)
+        _prepare_parts(inner)

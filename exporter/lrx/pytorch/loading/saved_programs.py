@@ -7,11 +7,11 @@ import torch
 from torch import nn
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, TensorArgument
-from torch.utils import _pytree as pytree  # has no public counterpart
 
 from lrx.core.errors import LrxError, first_line
 from lrx.pytorch.loading.pickles.unpickle import untrusted
 from lrx.pytorch.loading.torch_model import TorchModel
+from lrx.pytorch.torch_internals import operator_call, tree_flatten, tree_unflatten
 
 # An operator -> the position of its `training` argument.
 _TRAINING_FLAGS = {"batch_norm": 5} | {
@@ -75,10 +75,9 @@ def _names(program: ExportedProgram) -> list[str]:
 
 def _refuse_training_program(program: ExportedProgram) -> None:
     for node in program.graph.nodes:
-        if schema := getattr(node.target, "_schema", None):
-            given = dict(zip((argument.name for argument in schema.arguments), node.args, strict=False)) | node.kwargs
-            if (given.get("training") and given.get("running_mean")) or (given.get("train") and given.get("p")):
-                raise _training_mode(schema.name.removeprefix("aten::"))
+        operator, given = operator_call(node)
+        if (given.get("training") and given.get("running_mean")) or (given.get("train") and given.get("p")):
+            raise _training_mode(operator)
 
 
 def _training_mode(operator: str) -> LrxError:
@@ -94,11 +93,11 @@ class _Positional(nn.Module):
     def __init__(self, program: ExportedProgram) -> None:
         super().__init__()
         self.program = program.module()
-        self.leaves, self.layout = pytree.tree_flatten(program.example_inputs)
+        self.leaves, self.layout = tree_flatten(program.example_inputs)
         self.tensors = [leaf for leaf in self.leaves if isinstance(leaf, torch.Tensor)]
 
     def forward(self, *tensors: torch.Tensor) -> Any:
         given = iter(tensors)
         leaves = [next(given) if isinstance(leaf, torch.Tensor) else leaf for leaf in self.leaves]
-        args, kwargs = pytree.tree_unflatten(leaves, self.layout)
+        args, kwargs = tree_unflatten(leaves, self.layout)
         return self.program(*args, **kwargs)

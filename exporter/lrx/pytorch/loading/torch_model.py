@@ -1,8 +1,7 @@
-"""What was asked for, and what loading it gave."""
+"""The options for loading a model, and the loaded model with what is known about it."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any, Self
 
 import torch
@@ -13,6 +12,8 @@ from lrx.core.preprocessing import Preprocessing
 from lrx.core.tasks import Task
 from lrx.pytorch.loading.pickles.stand_ins import StandInWatch
 
+TOKENS = 16  # the length of a made-up input sequence
+
 
 @dataclass(frozen=True)
 class LoadOptions:
@@ -22,15 +23,6 @@ class LoadOptions:
     arch_args: Mapping[str, Any] = field(default_factory=dict)
     key: str | None = None
     trust: bool = False
-
-
-@dataclass(frozen=True)
-class TrainingTable:
-    """The training table of --standardize, and which scalings the user gave instead of taking the table's."""
-
-    path: Path
-    columns_given: bool
-    target_given: bool
 
 
 @dataclass(frozen=True)

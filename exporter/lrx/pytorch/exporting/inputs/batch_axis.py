@@ -9,6 +9,7 @@ from torch import nn
 from lrx.core.errors import LrxError
 from lrx.pytorch.exporting.inputs.shape_plan import BatchAxes, ShapePlan, take_rows, try_reference_run
 from lrx.pytorch.flat_model import FlatModel, Tensors
+from lrx.pytorch.torch_internals import BatchNormBase
 
 _MOST_LAYOUTS = 256
 _ROUNDING = 1e-4  # of an output's largest magnitude
@@ -59,7 +60,7 @@ def require_independent_rows(model: FlatModel, plan: ShapePlan, architecture: st
 
 
 def _uses_batch_statistics(layer: nn.Module) -> bool:
-    return isinstance(layer, nn.modules.batchnorm._BatchNorm) and (layer.training or layer.running_mean is None)
+    return isinstance(layer, BatchNormBase) and (layer.training or layer.running_mean is None)
 
 
 def _rows_are_alike(plan: ShapePlan) -> bool:

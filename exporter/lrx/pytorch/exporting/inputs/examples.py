@@ -44,7 +44,11 @@ def choose_example(
     if arrays is not None:
         return _from_arrays(source.module, _named(arrays), fixed_batch)
     if source.example is not None and (shape is None or source.program is not None):
-        ignored = () if shape is None else ("Ignored --input-shape: the archive has settled its inputs.",)
+        ignored = (
+            ()
+            if shape is None
+            else ("Ignored --input-shape: a torch.export archive keeps the input shapes that it was saved with.",)
+        )
         return replace(_first_rows(source.module, dict(source.example), fixed_batch), assumptions=ignored)
     if len(required := [name for name, needed in parameters(source.module).items() if needed]) > 1:
         raise LrxError(
@@ -54,7 +58,7 @@ def choose_example(
     if shape is not None:
         return Example({"input": random_input(source.module, shape)})
     sizes = source.input_shape or infer_shape(source.module, source.architecture)
-    remark = f"Assumed the input shape {','.join(map(str, sizes))}. --input-shape changes it."
+    remark = f"Assumed the input shape {','.join(map(str, sizes))}. To change it, add --input-shape."
     inputs = {"input": random_input(source.module, sizes)}
     flexible = source.input_shape is None and len(sizes) != 3
     return Example(inputs, flexible=flexible, assumptions=(remark,))
@@ -123,8 +127,9 @@ def _from_arrays(module: nn.Module, tensors: Arrays, fixed_batch: int | None) ->
     by_name = {name: inputs[name] for name in known if name in inputs}
     if by_name and all(name in by_name for name, required in known.items() if required):
         # The rest can only be outputs under the model's own names, such as `logits`.
-        inputs, outputs = by_name, outputs | {name: t for name, t in inputs.items() if name not in by_name}
+        outputs |= {name: t for name, t in inputs.items() if name not in by_name}
+        inputs = by_name
     if not inputs:
         raise LrxError(f"--example: holds no input. The model takes {', '.join(known) or 'its inputs in order'}.")
-    remarks = ("Took 'y' in the example for labels. Outputs to verify against go under 'output'.",) * labelled
+    remarks = ("Took 'y' in the example for labels, and ignored it. To verify outputs, name them 'output'.",) * labelled
     return replace(_first_rows(module, inputs, fixed_batch), outputs=outputs, assumptions=remarks)

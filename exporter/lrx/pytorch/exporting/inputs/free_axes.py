@@ -1,4 +1,4 @@
-"""The ways to export a model, in the order in which they are tried."""
+"""Choosing which axes to leave free, and what to fall back on if the export does not hold for them."""
 
 from collections.abc import Sequence
 
@@ -43,7 +43,8 @@ def _as_archived(
     archived = input_sizes(source.program)
     if free_axes is not None or len(archived) != len(example.inputs) or not any(archived):
         raise LrxError(
-            f"The archive has settled its inputs: {', '.join(str(list(shape)) for shape in archived)}. "
+            "A torch.export archive keeps the input shapes that it was saved with: "
+            f"{', '.join(str(list(shape)) for shape in archived)}. "
             "lrx needs a batch axis, and cannot free others. Export the module or its state dict instead."
         )
     sizes = dict(zip(example.inputs, archived, strict=True))

@@ -9,11 +9,11 @@ from torch import nn
 from lrx.core.errors import LrxError, first_line
 from lrx.pytorch.flat_model import FlatModel, reproducible
 from lrx.pytorch.loading.prepare_module import class_name
+from lrx.pytorch.loading.torch_model import TOKENS
 
 _SMALL_IMAGES = (32, 28, 64, 96, 48, 16, 8)
 _LARGE_IMAGES = (224, 256, 299, 384, 128, 512)
 _LENGTHS = (128, 100, 256, 64, 32, 16, 200, 500, 512, 1000, 1024)
-TOKENS = 16
 
 
 def random_input(module: nn.Module, shape: Sequence[int]) -> torch.Tensor:
@@ -75,7 +75,8 @@ def _candidates(module: nn.Module) -> Iterator[tuple[int, ...]]:
 
 def _mixes_rows(module: nn.Module, features: int) -> bool:
     """Attention accepts a batch of vectors too, by taking it for one sequence."""
-    rows, answers = torch.randn(3, features), []
+    rows = torch.randn(3, features)
+    answers = []
     try:
         for pair in ([0, 1], [0, 2]):
             with reproducible(0):

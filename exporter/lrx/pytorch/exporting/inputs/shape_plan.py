@@ -1,4 +1,4 @@
-"""Which axes are free, and the batches on which the export must agree with PyTorch."""
+"""The shapes that a model is traced with, and the runs in PyTorch that the export must then reproduce."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -26,8 +26,10 @@ class Axis:
 
 @dataclass(frozen=True)
 class ReferenceRun:
+    """A batch, and what PyTorch gives for it."""
+
     inputs: Tensors
-    outputs: Tensors  # PyTorch's
+    outputs: Tensors
 
     def __str__(self) -> str:
         return _shapes(self.inputs)
@@ -35,7 +37,7 @@ class ReferenceRun:
 
 @dataclass(frozen=True)
 class ShapePlan:
-    """One way to export: what is traced, what is free, and what must then hold."""
+    """The inputs to trace, the axes to leave free, and the runs that the result must reproduce."""
 
     traced: Tensors
     references: tuple[ReferenceRun, ...]

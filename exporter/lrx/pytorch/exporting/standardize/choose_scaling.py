@@ -13,12 +13,12 @@ from lrx.core.errors import LrxError
 from lrx.core.preprocessing import Preprocessing
 from lrx.core.tasks import Task
 from lrx.core.tensors import Array
+from lrx.data.names import listed
 from lrx.pytorch.exporting.inputs.shape_plan import ShapePlan
 from lrx.pytorch.exporting.standardize.column_search import ColumnScaling, Loss, clearly_lower, scaled_columns
 from lrx.pytorch.exporting.standardize.losses import absolute_errors, class_losses, rescaled, statistics_gap
-from lrx.pytorch.exporting.standardize.training_table import TableModel, TableSample, sample_table
+from lrx.pytorch.exporting.standardize.training_table import TableModel, TableSample, TrainingTable, sample_table
 from lrx.pytorch.flat_model import FlatModel
-from lrx.pytorch.loading.torch_model import TrainingTable
 
 _FEWEST_ROWS = 10
 _NO_SKILL = 0.98  # a loss, where 1 is that of a model that has learnt nothing
@@ -46,10 +46,10 @@ def choose_scaling(
     sample = sample_table(table.path, stored, task, model.outputs)
     if sample.targets is None and not table.target_given and (sample.classes is not None or model.outputs > 1):
         stored = replace(stored, target_mean=None, target_std=None)
-    targets = _target_scalings(stored, table)
+    scalings = _target_scalings(stored, table)
     if table.columns_given and (table.target_given or stored.target_std is None):
         return stored, ()
-    by_labels = _label_losses(model, sample, targets)
+    by_labels = _label_losses(model, sample, scalings)
     losses = _batchnorm_losses(model, sample) or by_labels
     if not losses or len(sample.raw) < _FEWEST_ROWS:
         return stored, (_untested(table.path, stored, len(sample.raw)),)
@@ -68,9 +68,9 @@ def choose_scaling(
             stored = replace(stored, mean=_floats(np.where(scaled, mean, 0)), std=_floats(np.where(scaled, std, 1)))
             remarks.append(_columns_remark(table.path, stored, scaled))
         if sample.targets is not None and not table.target_given:
-            target = _target_scaling(table.path, model.predict(inputs)[:, 0], sample.targets, targets)
-            stored = replace(stored, target_mean=target.mean, target_std=target.std)
-            form = "in its own units" if target is _UNSCALED else "standardised"
+            scaling = _target_scaling(table.path, model.predict(inputs)[:, 0], sample.targets, scalings)
+            stored = replace(stored, target_mean=scaling.mean, target_std=scaling.std)
+            form = "in its own units" if scaling is _UNSCALED else "standardised"
             remarks.append(f"{table.path} shows that the model predicts the target {form}.")
     return stored, tuple(remarks)
 
@@ -119,8 +119,11 @@ def _require_fitting_columns(path: Path, raw: Array, inputs: Array, loss: Loss, 
 
 def _require_settled(path: Path, stored: Preprocessing, finding: ColumnScaling) -> None:
     if finding.doubtful:
-        names = _listed([name for index, name in enumerate(stored.columns or ()) if index in finding.doubtful])
-        raise _unknown_scaling(path, f"takes only some columns standardised, and the table cannot settle {names}")
+        names = listed([name for index, name in enumerate(stored.columns or ()) if index in finding.doubtful])
+        raise _unknown_scaling(
+            path,
+            f"may take some columns unscaled, and the table does not show clearly how it takes {names}",
+        )
 
 
 def _target_scaling(path: Path, outputs: Array, targets: Array, scalings: list[_TargetScaling]) -> _TargetScaling:
@@ -157,7 +160,7 @@ def _columns_remark(path: Path, stored: Preprocessing, scaled: Array) -> str:
     unscaled = [name for name, is_scaled in zip(stored.columns or (), scaled, strict=True) if not is_scaled]
     if not unscaled or not scaled.any():
         return f"{path} shows that the model takes {'no' if unscaled else 'every'} column standardised."
-    names = _listed(unscaled)
+    names = listed(unscaled)
     return f"{path} shows that the model takes {len(unscaled)} column(s) unscaled ({names}), and the rest standardised."
 
 
@@ -166,10 +169,6 @@ def _untested(path: Path, stored: Preprocessing, rows: int) -> str:
         return f"Assumed that the model takes {path} standardised: {rows} rows are too few to test that."
     way_out = "--target" if stored.target is None else "--task and, for named classes, --classes"
     return f"Assumed that the model takes every column of {path} standardised. With {way_out}, lrx tests that."
-
-
-def _listed(names: list[str]) -> str:
-    return ", ".join(names[:8]) + (", ..." if len(names) > 8 else "")
 
 
 def _floats(values: Array) -> tuple[float, ...]:

@@ -23,6 +23,15 @@ _SETTLED_AFTER = 50  # training steps, by which running statistics have forgotte
 
 
 @dataclass(frozen=True)
+class TrainingTable:
+    """The file of --standardize, and which scalings the user gave instead of taking the table's."""
+
+    path: Path
+    columns_given: bool
+    target_given: bool
+
+
+@dataclass(frozen=True)
 class TableSample:
     raw: Array  # [N, columns], unscaled, in the model's order
     targets: Array | None = None  # [N], for a regression model

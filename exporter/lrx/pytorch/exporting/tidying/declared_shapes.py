@@ -2,28 +2,31 @@
 
 from collections.abc import Sequence
 
-import onnx
 import torch
-from onnx import helper
 
 from lrx.core.errors import LrxError
+from lrx.graph.editor import GraphEditor
+from lrx.graph.model import Model
 from lrx.pytorch.exporting.inputs.shape_plan import ShapePlan
 from lrx.pytorch.exporting.tracing.exporters import ExportJob
 
 
-def declare(graph: onnx.GraphProto, job: ExportJob) -> None:
+def with_declared_shapes(model: Model, job: ExportJob) -> Model:
     """Set the shapes from what PyTorch did. The exporters make up names for axes whose size they lose track of."""
-    plan, declared = job.plan, {value.name: value for value in graph.input}
-    for name, (key, tensor) in zip(job.inputs, plan.traced.items(), strict=True):
-        if name not in declared:
+    editor = GraphEditor(model)
+    dtypes = {spec.name: spec.dtype for spec in (*model.inputs, *model.outputs)}
+    for name, (key, tensor) in zip(job.inputs, job.plan.traced.items(), strict=True):
+        if name not in dtypes:
             raise LrxError(f"the input '{key}' has no effect on the outputs. Leave it out of --example")
-        _set_shape(declared[name], [plan.axis_names(key).get(index, n) for index, n in enumerate(tensor.shape)])
-    for value, key in zip(graph.output, plan.references[0].outputs, strict=True):
-        _set_shape(value, _output_shape(plan, key, value.name))
+        shape = [job.plan.axis_names(key).get(index, size) for index, size in enumerate(tensor.shape)]
+        editor.tensor(name).to_variable(dtypes[name], shape)
+    for output, key in zip(editor.graph.outputs, job.plan.references[0].outputs, strict=True):
+        output.to_variable(dtypes[output.name], _output_shape(job.plan, key, output.name))
+    return editor.finish(keep_shapes=False)  # inner shapes may hold the example's sizes
 
 
 def _output_shape(plan: ShapePlan, key: str, name: str) -> list[int | str]:
-    """An axis is a number if no trial changed it, and has an input axis's name if it followed that one."""
+    """An axis is a number if no reference run changed it, and has an input axis's name if it followed that one."""
     rank = plan.references[0].outputs[key].ndim
     references = [reference for reference in plan.references if reference.outputs[key].ndim == rank]
     followed = {
@@ -40,7 +43,3 @@ def _output_shape(plan: ShapePlan, key: str, name: str) -> list[int | str]:
 
 def _sizes(tensors: Sequence[torch.Tensor], axis: int) -> tuple[int, ...]:
     return tuple(tensor.shape[axis] for tensor in tensors)
-
-
-def _set_shape(value: onnx.ValueInfoProto, shape: Sequence[int | str]) -> None:
-    value.type.CopyFrom(helper.make_tensor_type_proto(value.type.tensor_type.elem_type, shape))

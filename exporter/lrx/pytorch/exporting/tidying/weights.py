@@ -1,140 +1,120 @@
-"""From an exporter's graph to one whose layers read their weights directly."""
+"""Storing each weight once, under its PyTorch name, in the layout in which its layer reads it."""
 
 import math
-from collections import defaultdict
-from typing import Any
 
 import numpy as np
-import onnx
-from onnx import helper, numpy_helper
+import onnx_graphsurgeon as gs
 
 from lrx.core.tensors import Array
-from lrx.pytorch.exporting.tidying.layer_names import name_layers, name_weights, nodes, redirect, unique
-from lrx.pytorch.exporting.tracing.exporters import TracedGraph
+from lrx.graph.bodies import edit_every_graph
+from lrx.graph.editor import GraphEditor
+from lrx.graph.model import Model, nested_nodes
+from lrx.graph.names import UniqueNames
+from lrx.pytorch.exporting.tidying.layer_names import Owners, all_nodes
 
 
-def tidy(exported: TracedGraph) -> onnx.ModelProto:
-    """Consumes `exported`."""
-    proto = exported.proto
-    _lift_constants(proto.graph)
-    name_layers(proto.graph, exported.owners)
-    name_weights(proto.graph, exported.owners)
-    tied = _rearrange_weights(proto.graph)
-    if _has_work_to_fold(proto.graph, tied):
-        from lrx.pytorch.exporting.tidying.constant_folding import folded
-
-        proto = folded(proto, keep=tied)
-    _drop_added_biases(proto.graph, {name for names in exported.owners.values() for name in names})
-    _separate_statistics(proto.graph)
-    _drop_unused_weights(proto.graph)
-    _strip_traces(proto)
-    return proto
+def stored_values(editor: GraphEditor, tensor: gs.Tensor) -> Array | None:
+    """The values of an initializer or of a Constant node's output. None for any other tensor."""
+    if isinstance(tensor, gs.Constant):
+        return tensor.values
+    if tensor.inputs:
+        stored = tensor.inputs[0].attrs.get("value") if tensor.inputs[0].op == "Constant" else None
+    else:
+        stored = editor.source.initializers.get(tensor.name)
+    return None if stored is None else editor.source.values(stored)
 
 
-def _lift_constants(graph: onnx.GraphProto) -> None:
-    outputs = {value.name for value in graph.output}
-    for index, node in reversed(list(enumerate(graph.node))):
-        if node.op_type == "Constant" and node.attribute[0].name == "value" and node.output[0] not in outputs:
-            node.attribute[0].t.name = node.output[0]
-            graph.initializer.append(node.attribute[0].t)
-            del graph.node[index]
+def store(tensor: gs.Variable, values: Array) -> None:
+    """Make `tensor` an initializer, in place of whatever computed it."""
+    tensor.inputs.clear()
+    tensor.to_constant(np.asarray(values, order="C"))
 
 
-def _rearrange_weights(graph: onnx.GraphProto) -> set[str]:
+def with_plain_weights(model: Model, owners: Owners) -> tuple[Model, set[str]]:
+    """`model` with its constants and weights as initializers, and the outputs of the Transposes of tied weights."""
+    editor = GraphEditor(model)
+    outputs = {tensor.name for tensor in editor.graph.outputs}
+    computed = [name for node in all_nodes(model) for name in node.output]
+    names = UniqueNames([*computed, *(spec.name for spec in model.inputs)])
+    for name, tensor in editor.tensors.items():
+        if name not in outputs and (values := stored_values(editor, tensor)) is not None:
+            store(tensor, values)
+            if name in owners:
+                tensor.name = names.take(owners[name][0])
+    tied = _store_rearranged(editor, outputs)
+    return editor.finish(prune=True), tied
+
+
+def _store_rearranged(editor: GraphEditor, outputs: set[str]) -> set[str]:
     """Store a transposed or split weight as such: once, however many layers use it.
 
     A weight that is also read as it stands, such as a tied embedding, keeps its Transpose. Returns their outputs.
     """
-    uses = _uses(graph)
-    tied: set[str] = set()
-    weights = {tensor.name: tensor for tensor in graph.initializer}
-    outputs = {value.name for value in graph.output}
-    done: dict[tuple[str, ...], list[str]] = {}
-    renamed: dict[str, str] = {}
-    for node in list(graph.node):
-        read = [renamed.get(name, name) for name in node.input]
-        if node.op_type not in ("Transpose", "Split") or not weights.keys() >= set(read) or outputs & {*node.output}:
+    tied = set()
+    stored: dict[tuple[str, ...], list[gs.Tensor]] = {}
+    for node in editor.graph.nodes:
+        if node.op not in ("Transpose", "Split") or any(tensor.name in outputs for tensor in node.outputs):
             continue
-        if node.op_type == "Transpose" and len(uses[node.input[0]] | uses[read[0]]) > 1:
-            tied.add(node.output[0])
+        if not all(isinstance(tensor, gs.Constant) for tensor in node.inputs):
             continue
-        recipe = (node.op_type, *read, *map(str, node.attribute))
-        if recipe not in done:
-            done[recipe] = list(node.output)
-            parts = _rearranged(node, [numpy_helper.to_array(weights[name]) for name in read])
-            for name, part in zip(node.output, parts, strict=True):
-                graph.initializer.append(numpy_helper.from_array(part, name))
-                weights[name] = graph.initializer[-1]
-        renamed |= dict(zip(node.output, done[recipe], strict=True))
-    for index, node in reversed(list(enumerate(graph.node))):
-        if node.output[0] in renamed:
-            del graph.node[index]
-    redirect(graph, renamed)
-    _drop_unused_weights(graph)
+        if node.op == "Transpose" and len(_layouts(node.inputs[0])) > 1:
+            tied.add(node.outputs[0].name)
+            continue
+        recipe = (node.op, str(node.attrs), *(tensor.name for tensor in node.inputs))
+        if recipe in stored:
+            for duplicate, first in zip(node.outputs, stored[recipe], strict=True):
+                _redirect_readers(duplicate, first)
+        else:
+            stored[recipe] = list(node.outputs)
+            for tensor, values in zip(stored[recipe], _rearranged(node), strict=True):
+                store(tensor, values)
     return tied
 
 
-def _uses(graph: onnx.GraphProto) -> dict[str, set[str]]:
-    """For each tensor, the layouts in which its values are read: a Transpose's attributes, or "" for as it stands."""
-    uses: dict[str, set[str]] = defaultdict(set)
-    for node in nodes(graph):
-        layout = f"Transpose {node.attribute}" if node.op_type == "Transpose" else ""
-        read = {"Shape": [], "Size": [], "CastLike": node.input[:1]}.get(node.op_type, node.input)
-        for name in read:
-            uses[name].add(layout)
-    return uses
+def _layouts(weight: gs.Constant) -> set[str]:
+    """The layouts in which the values are read: a Transpose's attributes, or "" for as they stand."""
+    readers = [node for node in weight.outputs if node.op not in ("Shape", "Size")]
+    readers = [node for node in readers if node.op != "CastLike" or node.inputs[0] is weight]
+    return {str(node.attrs) if node.op == "Transpose" else "" for node in readers}
 
 
-def _rearranged(node: onnx.NodeProto, arrays: list[Array]) -> list[Array]:
-    attributes = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
-    if node.op_type == "Transpose":
-        return [arrays[0].transpose(attributes.get("perm"))]
-    axis, parts = attributes.get("axis", 0), len(node.output)
-    sizes = arrays[1] if len(arrays) > 1 else [math.ceil(arrays[0].shape[axis] / parts)] * parts
-    return np.split(arrays[0], np.cumsum(sizes)[:-1], axis)
+def _rearranged(node: gs.Node) -> list[Array]:
+    weight = node.inputs[0].values
+    if node.op == "Transpose":
+        return [weight.transpose(node.attrs.get("perm"))]
+    axis = node.attrs.get("axis", 0)
+    parts = len(node.outputs)
+    sizes = node.inputs[1].values if len(node.inputs) > 1 else [math.ceil(weight.shape[axis] / parts)] * parts
+    return np.split(weight, np.cumsum(sizes)[:-1], axis)
 
 
-def _has_work_to_fold(graph: onnx.GraphProto, tied: set[str]) -> bool:
-    """A plain convolutional network has none, and onnxscript takes longer to import than that takes to export."""
-    constants = {"", *(tensor.name for tensor in graph.initializer)}
-    foldable = (node for node in graph.node if node.output[0] not in tied)
-    return any(node.op_type in ("Shape", "Identity", "CastLike") or constants >= {*node.input} for node in foldable)
+def _redirect_readers(old: gs.Tensor, new: gs.Tensor) -> None:
+    for node in list(old.outputs):
+        node.inputs = [new if tensor is old else tensor for tensor in node.inputs]
 
 
-def _drop_added_biases(graph: onnx.GraphProto, trained: set[str]) -> None:
-    added = {tensor.name: tensor for tensor in graph.initializer if tensor.name not in trained}
-    for node in nodes(graph):
-        bias = (
-            added.get(node.input[2]) if node.op_type in ("Conv", "ConvTranspose", "Gemm") and node.input[2:] else None
-        )
-        if bias is not None and not numpy_helper.to_array(bias).any():
-            del node.input[2]
+def without_added_biases(model: Model, owners: Owners) -> Model:
+    """Remove the biases of zeros that an exporter gives to layers that have none."""
+    trained = {name for names in owners.values() for name in names}
+    added = {name: tensor for name, tensor in model.initializers.items() if name not in trained}
+
+    def drop_biases(editor: GraphEditor) -> None:
+        for node in editor.graph.nodes:
+            has_bias = node.op in ("Conv", "ConvTranspose", "Gemm") and len(node.inputs) > 2
+            if has_bias and node.inputs[2].name in added and not model.values(added[node.inputs[2].name]).any():
+                del node.inputs[2]
+
+    return edit_every_graph(model, drop_biases)
 
 
-def _separate_statistics(graph: onnx.GraphProto) -> None:
+def with_separate_statistics(model: Model) -> Model:
     """A BatchNorm module that is called twice sees two distributions, so each call gets tensors of its own."""
-    weights = {tensor.name: tensor for tensor in graph.initializer}
-    taken, seen = set(weights), set()
-    for node in nodes(graph):
-        for position in (3, 4) if node.op_type == "BatchNormalization" else ():
-            if (name := node.input[position]) in seen and name in weights:
-                graph.initializer.append(weights[name])
-                node.input[position] = graph.initializer[-1].name = unique(name, taken)
+    editor = GraphEditor(model)
+    seen = {name for node in model.proto.graph.node for inner in nested_nodes(node) for name in inner.input}
+    for node in editor.graph.nodes:
+        for position in (3, 4) if node.op == "BatchNormalization" else ():
+            name = node.inputs[position].name
+            if name in seen and name in model.initializers:
+                node.inputs[position] = editor.constant(name, model.values(model.initializers[name]))
             seen.add(name)
-
-
-def _drop_unused_weights(graph: onnx.GraphProto) -> None:
-    used = {name for node in nodes(graph) for name in node.input} | {value.name for value in graph.output}
-    for index, tensor in reversed(list(enumerate(graph.initializer))):
-        if tensor.name not in used:
-            del graph.initializer[index]
-
-
-def _strip_traces(proto: onnx.ModelProto) -> None:
-    """Stack traces hold local paths. Inner shapes may hold the example's sizes, and the runtime infers its own."""
-    graph = proto.graph
-    del graph.value_info[:]
-    parts: list[Any] = [graph, *nodes(graph), *graph.input, *graph.output, *graph.initializer]
-    for part in parts:
-        part.ClearField("doc_string")
-        part.ClearField("metadata_props")
+    return editor.finish(prune=True)

@@ -8,24 +8,30 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import Any
-from unittest.mock import patch
 
 import onnx
 import torch
-from onnx import numpy_helper
 from torch import nn
 
+from lrx.graph.editor import GraphEditor
+from lrx.graph.model import Model
 from lrx.pytorch.exporting.inputs.shape_plan import ShapePlan
+from lrx.pytorch.exporting.tidying.layer_names import Owners
+from lrx.pytorch.exporting.tidying.weights import store
 from lrx.pytorch.exporting.tracing.traceable_model import PREFIX, traceable
 from lrx.pytorch.flat_model import FlatModel
 from lrx.pytorch.isolation import muted_stderr
 from lrx.pytorch.loading.torch_model import TorchModel
+from lrx.pytorch.torch_internals import tracer_log_muted
 
 OPSET = 20
+_OWNER_PREFIX = "model."  # of the names that torch.export gives to the tensors of a FlatModel
 
 
 @dataclass(frozen=True)
 class ExportJob:
+    """A model, and one choice of the shapes to export it with."""
+
     source: TorchModel
     model: FlatModel
     plan: ShapePlan
@@ -35,11 +41,14 @@ class ExportJob:
 
 @dataclass(frozen=True)
 class TracedGraph:
-    proto: onnx.ModelProto
-    owners: dict[str, list[str]]  # an initializer -> the PyTorch names of that tensor: several if it is tied
+    model: Model
+    owners: Owners
 
 
-def exporters_for(source: TorchModel) -> list[Callable[[ExportJob], TracedGraph]]:
+Exporter = Callable[[ExportJob], TracedGraph]
+
+
+def exporters_for(source: TorchModel) -> list[Exporter]:
     """The exporters that take `source`, fastest first."""
     if source.program is not None:
         return [export_with_torch_export]
@@ -51,12 +60,11 @@ def exporters_for(source: TorchModel) -> list[Callable[[ExportJob], TracedGraph]
 
 
 def export_with_tracer(job: ExportJob) -> TracedGraph:
-    """The graph is exported with its weights as inputs, so that they are copied once and its size has no limit."""
+    """The graph is exported with its weights as inputs, so that they are not copied and its size has no limit."""
     axes = {new: job.plan.axis_names(old) for new, old in zip(job.inputs, job.plan.traced, strict=True)}
     inputs = tuple(tensor.clone() for tensor in job.plan.traced.values())
     file: Any = io.BytesIO()
-    # On failure the tracer logs its whole graph from C++, past sys.stdout, and no option turns that off.
-    with muted_stderr(), patch.object(torch._C, "_jit_onnx_log"), torch.no_grad():
+    with muted_stderr(), tracer_log_muted(), torch.no_grad():
         torch.onnx.export(
             traceable(job.model, inputs),
             inputs,
@@ -70,9 +78,8 @@ def export_with_tracer(job: ExportJob) -> TracedGraph:
             keep_initializers_as_inputs=True,  # or equal tensors are merged
             do_constant_folding=False,  # or BatchNorm is folded into its Conv
         )
-    proto = onnx.load_model_from_string(file.getvalue())
-    _attach_weights(proto.graph, job)
-    return TracedGraph(proto, _owners(job.source.module, PREFIX))
+    model = _with_weights(Model(onnx.load_model_from_string(file.getvalue()), {}), job)
+    return TracedGraph(model, _owners(job.source.module))
 
 
 def export_with_torch_export(job: ExportJob) -> TracedGraph:
@@ -92,22 +99,27 @@ def export_with_torch_export(job: ExportJob) -> TracedGraph:
             verbose=False,
         )
     assert exported is not None
+    model = Model.from_proto(exported.model_proto)
     if program:
-        return TracedGraph(exported.model_proto, {name: [name] for name in (*program.state_dict, *program.constants)})
-    return TracedGraph(exported.model_proto, _owners(job.source.module, "model."))
+        return TracedGraph(model, {name: [name] for name in (*program.state_dict, *program.constants)})
+    return TracedGraph(model, _owners(job.source.module))
 
 
-def _attach_weights(graph: onnx.GraphProto, job: ExportJob) -> None:
-    for value in [value for value in graph.input if value.name not in job.inputs]:
-        tensor = attrgetter(value.name.removeprefix(PREFIX))(job.source.module)
-        # append() would serialise the tensor and parse it again.
-        graph.initializer.add().CopyFrom(numpy_helper.from_array(tensor.detach().numpy(), value.name))
-        graph.input.remove(value)
+def _with_weights(model: Model, job: ExportJob) -> Model:
+    """Turn the inputs that stand for weights into initializers, which share the module's memory."""
+    editor = GraphEditor(model)
+    weights = [tensor for tensor in editor.graph.inputs if tensor.name not in job.inputs]
+    editor.graph.inputs = [tensor for tensor in editor.graph.inputs if tensor.name in job.inputs]
+    for tensor in weights:
+        path = tensor.name.removeprefix(PREFIX)
+        tensor.name = _OWNER_PREFIX + path
+        store(tensor, attrgetter(path)(job.source.module).detach().numpy())
+    return editor.finish()
 
 
-def _owners(module: nn.Module, prefix: str) -> dict[str, list[str]]:
+def _owners(module: nn.Module) -> Owners:
     named = [*module.named_parameters(remove_duplicate=False), *module.named_buffers(remove_duplicate=False)]
     aliases: dict[int, list[str]] = {}
     for name, tensor in named:
         aliases.setdefault(id(tensor), []).append(name)
-    return {prefix + name: aliases[id(tensor)] for name, tensor in named}
+    return {_OWNER_PREFIX + name: aliases[id(tensor)] for name, tensor in named}

@@ -1,4 +1,4 @@
-"""The model as the tracer is shown it."""
+"""Wrapping a model for the tracer, so that the trace holds for every input and on every device."""
 
 from typing import Any
 
@@ -49,7 +49,8 @@ class _PortableCalls(TorchFunctionMode):
 
 def _standardized(x: torch.Tensor, weight: torch.Tensor | None, bias: torch.Tensor | None, eps: float) -> torch.Tensor:
     """A batch_norm without stored statistics, as in weight standardisation. CUDA refuses the ONNX form of it."""
-    axes, channels = [0, *range(2, x.ndim)], (-1, *[1] * (x.ndim - 2))
+    axes = [0, *range(2, x.ndim)]
+    channels = (-1, *[1] * (x.ndim - 2))
     centred = x - x.mean(axes, keepdim=True)
     result = centred / ((centred * centred).mean(axes, keepdim=True) + eps).sqrt()
     result = result if weight is None else result * weight.reshape(channels)

@@ -1,5 +1,6 @@
 """Catching a forward that decides in Python on its input's values. A trace would keep one outcome, silently."""
 
+import inspect
 import re
 import traceback
 from collections.abc import Callable, Iterable, Iterator
@@ -11,6 +12,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils.weak import WeakIdKeyDictionary
 
 from lrx.core.errors import LrxError
+from lrx.pytorch.torch_internals import SHAPE_AS_TENSOR
 
 _TO_PYTHON = {
     "__bool__",
@@ -32,7 +34,7 @@ _SIZES_ONLY = {
     "shape",
     "numel",
     "__len__",
-    "_shape_as_tensor",
+    SHAPE_AS_TENSOR,
     "new_zeros",
     "new_ones",
     "new_full",
@@ -76,7 +78,7 @@ def _tensors(value: object) -> Iterator[torch.Tensor]:
 
 
 def _refuse() -> None:
-    libraries = (__file__, str(Path(torch.__file__).parent / "_tensor.py"), torch.overrides.__file__)
+    libraries = (__file__, inspect.getfile(torch.Tensor.__contains__), torch.overrides.__file__)
     frame = next(frame for frame in reversed(traceback.extract_stack()) if frame.filename not in libraries)
     if not re.match(r"assert\b", frame.line or ""):
         raise LrxError(

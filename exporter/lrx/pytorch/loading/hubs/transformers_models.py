@@ -10,6 +10,7 @@ import torch
 from lrx.core.errors import LrxError, first_line
 from lrx.core.preprocessing import Preprocessing
 from lrx.core.tasks import Task
+from lrx.data.names import listed
 from lrx.pytorch.isolation import muted_stderr
 from lrx.pytorch.loading.pickles.unpickle import untrusted
 from lrx.pytorch.loading.torch_model import TorchModel
@@ -67,7 +68,7 @@ def _load(folder: Path, config: Mapping[str, Any], trust: bool) -> tuple[Any, Co
         raise LrxError(f"{folder}: transformers could not load it ({first_line(error)}).") from error
     if missing := sorted(report["missing_keys"]):
         raise LrxError(
-            f"{folder}: has no weights for {_some(missing)}, which would stay random. "
+            f"{folder}: has no weights for {listed(missing, 3)}, which would stay random. "
             "Check 'architectures' in its config.json."
         )
     return module, report["unexpected_keys"]
@@ -80,17 +81,13 @@ def _surplus_remarks(folder: Path, module: Any, names: Collection[str]) -> tuple
     architecture = type(module).__name__
     if lost := [name for name in weights if not _PRETRAINING.search(name)]:
         raise LrxError(
-            f"{folder}: holds weights for which its {architecture} has no layer ({_some(lost)}). Correct "
+            f"{folder}: holds weights for which its {architecture} has no layer ({listed(lost, 3)}). Correct "
             "'architectures' or the sizes in its config.json. To export without those weights, load the model in "
             "transformers and save it again with save_pretrained."
         )
     if not weights:
         return ()
-    return (f"Left out weights from pretraining that {architecture} does not use: {_some(weights)}.",)
-
-
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if len(names) > 3 else "")
+    return (f"Left out weights from pretraining that {architecture} does not use: {listed(weights, 3)}.",)
 
 
 def _model_class(folder: Path, config: Mapping[str, Any], trust: bool) -> Any:
@@ -102,7 +99,7 @@ def _model_class(folder: Path, config: Mapping[str, Any], trust: bool) -> Any:
     found = getattr(transformers, name, None)
     if isinstance(found, type) and issubclass(found, transformers.PreTrainedModel):
         return found
-    if own := [auto for auto, target in config.get("auto_map", {}).items() if str(target).endswith(f".{name}")]:
+    if own := [auto for auto, path in config.get("auto_map", {}).items() if str(path).endswith(f".{name}")]:
         if not trust:
             raise untrusted(folder, f"defines {name} in Python files of its own")
         return getattr(transformers, own[0])

@@ -11,10 +11,9 @@ from PIL import Image
 
 from lrx.core.errors import LrxError, first_line
 from lrx.core.tensors import Array
-from lrx.pytorch.exporting.inputs.infer_shape import TOKENS
 from lrx.pytorch.flat_model import parameters
 from lrx.pytorch.loading.hubs.image_processors import Unsupported, matching_record
-from lrx.pytorch.loading.torch_model import TorchModel
+from lrx.pytorch.loading.torch_model import TOKENS, TorchModel
 
 _TOKENIZER_FILES = ("tokenizer_config.json", "tokenizer.json")
 _PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")

@@ -10,7 +10,6 @@ from types import SimpleNamespace
 from typing import IO, Any
 
 import torch
-from torch import _weights_only_unpickler as restricted
 from torch import nn
 
 from lrx.core.errors import LrxError, first_line
@@ -18,6 +17,7 @@ from lrx.pytorch.loading.file_formats import FileFormat
 from lrx.pytorch.loading.pickles.allowlist import admit, is_module_class
 from lrx.pytorch.loading.pickles.stand_ins import is_stand_in, needs_trust
 from lrx.pytorch.loading.user_code import UserCode, importable
+from lrx.pytorch.torch_internals import attribute_names, globals_allowed_by_torch, pickled_globals
 
 _PLAIN_NAME = re.compile(r"[\w .:/+-]*")
 _UNPICKLING_METHODS = {"__setstate__", "__reduce__", "__reduce_ex__", "__new__"}
@@ -65,7 +65,7 @@ def _load_restricted(path: Path, file_format: FileFormat, code: UserCode | None)
 def require_plain_names(path: Path, module: nn.Module) -> None:
     """torch.export pastes attribute names into Python source, so a file's names must not be able to hold code."""
     for part in module.modules():
-        for name in (*vars(part), *part._modules, *part._parameters, *part._buffers):
+        for name in attribute_names(part):
             if not _PLAIN_NAME.fullmatch(name):
                 raise untrusted(path, f"has a layer or attribute named {name!r}, which could be taken for code")
 
@@ -76,11 +76,11 @@ def _unknown_globals(path: Path, file_format: FileFormat) -> list[str]:
         with zipfile.ZipFile(path) as archive:
             member = next(name for name in archive.namelist() if name.split("/", 1)[-1] == "data.pkl")
             with archive.open(member) as file:
-                names = restricted.get_globals_in_pkl(file)
+                names = pickled_globals(file)
     else:
         with path.open("rb") as file:
             names = _old_format_globals(file)
-    return sorted(names - restricted._get_allowed_globals().keys())
+    return sorted(names - globals_allowed_by_torch())
 
 
 def _old_format_globals(file: IO[bytes]) -> set[str]:
@@ -88,7 +88,7 @@ def _old_format_globals(file: IO[bytes]) -> set[str]:
     names: set[str] = set()
     try:
         for _ in range(4):
-            names |= restricted.get_globals_in_pkl(file)
+            names |= pickled_globals(file)
     except (EOFError, struct.error):
         if not names:
             raise

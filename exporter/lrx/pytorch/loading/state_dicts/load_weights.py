@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from lrx.core.errors import LrxError, first_line
+from lrx.data.names import listed
 from lrx.pytorch.loading.checkpoints import StateDict
 from lrx.pytorch.loading.pickles.stand_ins import holds_stand_in, needs_trust
 from lrx.pytorch.loading.state_dicts.split_weights import split_weights
@@ -81,7 +82,9 @@ def load_weights(module: nn.Module, state: StateDict, architecture: str) -> tupl
         # torch puts a heading above its list of faults.
         reason = "".join(str(error).split("\n\t")[1:2]).strip() or first_line(error)
         raise LrxError(f"The weights could not be loaded into {architecture} ({reason}).") from error
-    return (f"Left out {len(unused)} tensor(s) that no layer computes with ({_some(sorted(unused))}).",) * bool(unused)
+    if not unused:
+        return ()
+    return (f"Left out {len(unused)} tensor(s) that no layer computes with ({listed(sorted(unused), 2)}).",)
 
 
 def _tensors(state: StateDict) -> StateDict:
@@ -96,8 +99,4 @@ def _faults(own: StateDict, found: StateDict, left: list[str]) -> list[str]:
         if name in own and not nn.parameter.is_lazy(own[name]) and tensor.shape != own[name].shape
     ]
     kinds = {"missing from the file": missing, "not in the model": left, "of another shape": reshaped}
-    return [f"{len(items)} {kind} ({_some(items)})" for kind, items in kinds.items() if items]
-
-
-def _some(items: list[str]) -> str:
-    return ", ".join(items[:2]) + (", ..." if len(items) > 2 else "")
+    return [f"{len(items)} {kind} ({listed(items, 2)})" for kind, items in kinds.items() if items]
