@@ -33,7 +33,8 @@ def test_only_what_both_models_compute_alike_runs_once(alpha, changed, shared):
     saved("new.onnx", TEXT.format(alpha=alpha), **WEIGHTS | changed)
     assert shared_prefix_outputs(load("new.onnx"), load("old.onnx")) == shared
     x = normal(21, 64)
-    (new,), (old,) = run("new.onnx", x=x), run("old.onnx", x=x)
+    (new,) = run("new.onnx", x=x)
+    (old,) = run("old.onnx", x=x)
     result = lrx.check("new.onnx", (x, old.argmax(axis=1)), against="old.onnx", batch_size=8)
     assert result.max_error == pytest.approx(np.abs(new - old).max(), abs=1e-4)
     assert (result.top1, result.reference.top1) == pytest.approx((100 * np.mean(new.argmax(1) == old.argmax(1)), 100))

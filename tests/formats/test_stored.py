@@ -15,7 +15,8 @@ import lrx
 from tests.graphs import normal, run
 
 V1 = Path(__file__).parent / "v1"
-X, W = normal(6, 3), np.array([[1, 1], [1, -1], [1, 0]])
+X = normal(6, 3)
+W = np.array([[1, 1], [1, -1], [1, 0]])
 
 
 def logits(mean, var):
@@ -39,7 +40,8 @@ def test_version_1_models_and_statistics(model):
 @pytest.mark.parametrize("version", ["v1", "v2"])
 def test_regression_statistics(version):
     path = V1.parent / version / "regression.stats.npz"
-    stats, result = np.load(path), lrx.sample(V1 / "model.onnx", X, stats=path, passes=4, task="regression")
+    stats = np.load(path)
+    result = lrx.sample(V1 / "model.onnx", X, stats=path, passes=4, task="regression")
     std = logits(stats["bn.mean"][:, None], stats["bn.var"][:, None]).std(axis=0)
     spread = 1 if version == "v1" else stats["spread"]
     np.testing.assert_allclose(result.arrays["std"], np.hypot(spread * std, stats["noise"]), atol=1e-5)

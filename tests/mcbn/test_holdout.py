@@ -12,7 +12,9 @@ from lrx.mcbn import holdout_fitting, holdout_schedules
 from lrx.mcbn.rejection import threshold
 from tests.graphs import normal, run, saved
 
-HELD, FRESH, RATE = 1000, 2000, 0.1
+HELD = 1000
+FRESH = 2000
+RATE = 0.1
 OUTPUTS = {"classification": 4, "binary": 1, "multilabel": 3, "segmentation": 3, "regression": 2}
 NETWORK = """net (float[N, 3, {0}] x) => (float[N, {1}] y) {{
     a = Conv(x, first) [bn] b = BatchNormalization(a, one, zero, zero, one) c = Relu(b) d = Conv(c, last) y = {2}(d)

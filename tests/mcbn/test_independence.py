@@ -37,7 +37,10 @@ def test_a_column_of_category_numbers_is_no_obstacle():
     model = saved("model.onnx", NETWORK.format(nodes), table=np.float32([0, 5]), **norm_weights(3))
     x = (normal(200, 3) > 0).astype(np.float32)
     stats = lrx.record(model, x, draws=4, raw=True, task="regression").output
-    assert lrx.sample(model, x, stats=stats, passes=4).inputs == 200
+    weights = norm_weights(3)
+    mean, var = (np.load(stats)[key][:, None] for key in ("h.mean", "h.var"))
+    expected = ((x - mean) / np.sqrt(var + 1e-5) * weights["g"] + weights["b"] + 5 * x).mean(axis=0)
+    np.testing.assert_allclose(lrx.sample(model, x, stats=stats, passes=4).arrays["mean"], expected, atol=1e-4)
 
 
 def test_a_bundle_is_not_sampled_again(digits):

@@ -74,7 +74,9 @@ def test_statistics_that_would_mislead_are_refused(data, options, message, tmp_p
 
 
 def test_statistics_fit_the_mcbn_model_but_not_a_compressed_one(digits):
-    assert lrx.sample(lrx.rewrite(digits.model, mcbn=True).output, digits.x[:2], stats=digits.stats).inputs == 2
+    exposed = lrx.sample(lrx.rewrite(digits.model, mcbn=True).output, digits.x[:2], stats=digits.stats)
+    plain = lrx.sample(digits.model, digits.x[:2], stats=digits.stats)
+    np.testing.assert_allclose(exposed.arrays["probs"], plain.arrays["probs"], atol=1e-6)
     with pytest.raises(lrx.LrxError, match="another model"):
         lrx.sample(lrx.rewrite(digits.model, rank=8).output, digits.x, stats=digits.stats)
     with pytest.raises(lrx.LrxError, match="other BatchNorm layers"):

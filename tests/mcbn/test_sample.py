@@ -34,7 +34,8 @@ def test_shared_sampling_is_pytorch_with_the_statistics_swapped_in(digits, folde
     result = lrx.sample(digits.model, digits.test, "out.npz", stats=digits.stats, passes=8, keep_samples=True)
     logits = np.array([under_draw(digits.net, np.load(digits.stats), draw, digits.x) for draw in result.draws])
     each = softmax(logits / result.temperature, axis=2)
-    probs, written = each.mean(axis=0), np.load("out.npz")
+    probs = each.mean(axis=0)
+    written = np.load("out.npz")
     information = entropy(probs, axis=1) - entropy(each, axis=2).mean(axis=0)
     for name, expected in {
         "samples": each,
@@ -52,7 +53,8 @@ def test_shared_sampling_is_pytorch_with_the_statistics_swapped_in(digits, folde
 
 def test_each_input_runs_under_its_own_draws(digits, folded_and_stacked):
     engine = Engine(open_model(digits.model).model, statistics(digits).bank, Context(batch_size=4))
-    x, draws = digits.x[:5], np.random.default_rng(0).integers(0, 9, (5, 7))
+    x = digits.x[:5]
+    draws = np.random.default_rng(0).integers(0, 9, (5, 7))
     by_draw = np.array([under_draw(digits.net, np.load(digits.stats), draw, x) for draw in range(9)])
     np.testing.assert_allclose(
         engine.run(engine.start({"input": x}), draws), by_draw[draws, np.arange(5)[:, None]], atol=1e-4
@@ -115,7 +117,8 @@ class Frames(nn.Module):
 
     def __init__(self):
         super().__init__()
-        self.bn, self.fc = nn.BatchNorm1d(4), nn.Linear(12, 3)
+        self.bn = nn.BatchNorm1d(4)
+        self.fc = nn.Linear(12, 3)
 
     def forward(self, x):
         return self.fc((self.bn(x.reshape(-1, 4)).reshape(x.shape) + x).reshape(x.shape[0], -1))
@@ -135,7 +138,8 @@ def test_a_batch_merged_with_time_is_sampled_and_bundled():
 
 def test_a_batch_size_built_into_the_graph_is_sampled_but_not_bundled():
     text = "net (float[8, 3] x) => (float[8, 3] y) { [bn] h = BatchNormalization(x, g, b, m, v) y = Expand(h, s) }"
-    weights, x = norm_weights(3), normal(21, 3)
+    weights = norm_weights(3)
+    x = normal(21, 3)
     saved("model.onnx", text, s=np.array([8, 3]), **weights)
     stats = lrx.record(data=x, batch_size=8, draws=3, raw=True).output
     mean, var = (np.load(stats)[key][:, None] for key in ("bn.mean", "bn.var"))

@@ -46,10 +46,13 @@ def test_probabilities_and_uncertainty(build, shape, named, task, to_probs):
     probs = each.mean(axis=0)
     if task == "multilabel":
         y = (normal(120, 3) > 0).astype(int)
-        total, expected, nll = bernoulli.entropy(probs), bernoulli.entropy(each), -bernoulli.logpmf(y, probs).mean()
+        total = bernoulli.entropy(probs)
+        expected = bernoulli.entropy(each)
+        nll = -bernoulli.logpmf(y, probs).mean()
     else:
         y = np.random.default_rng(0).integers(0, probs.shape[1], probs[:, 0].shape)
-        total, expected = entropy(probs, axis=1), entropy(each, axis=2)
+        total = entropy(probs, axis=1)
+        expected = entropy(each, axis=2)
         nll = -np.log(np.take_along_axis(probs, y[:, None], axis=1)).mean()
     result = lrx.sample(model, (x, y), stats=stats, passes=6, task=named, keep_samples=True)
     assert result.task == task and result.nll == pytest.approx(nll, abs=1e-5)
@@ -103,12 +106,22 @@ def test_intervals_cover_when_the_draws_vary_more_than_the_model_errs():
     assert result.quality[0].coverage == pytest.approx({50: 50, 90: 90, 95: 95}, abs=3)
 
 
+@pytest.fixture(scope="module")
+def low_rank(digits, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("low_rank")
+    small = lrx.rewrite(
+        digits.model, folder / "small.onnx", rank=24, layers=["conv3", "fc1"], calib=digits.train
+    ).output
+    options = {"draws": 16, "holdout": digits.holdout, "limit": 200, "seed": 3}
+    return small, lrx.record(small, digits.train, folder / "stats.npz", **options).output
+
+
 @pytest.mark.parametrize("method", ["shared", "sbn", "fast"])
-def test_a_bundle_of_a_low_rank_model_matches_sample_at_any_batch_size(digits, method):
-    small = lrx.rewrite(digits.model, rank=24, layers=["conv3", "fc1"], calib=digits.train).output
-    stats = lrx.record(small, digits.train, draws=16, holdout=digits.holdout, limit=200, seed=3).output
+def test_a_bundle_of_a_low_rank_model_matches_sample_at_any_batch_size(digits, low_rank, method):
+    small, stats = low_rank
     options = {"stats": stats, "passes": 8, "method": method, "seed": 3, "reject_rate": 0.2}
-    result, expected = lrx.bundle(small, **options), lrx.sample(small, digits.x[:40], **options).arrays
+    result = lrx.bundle(small, **options)
+    expected = lrx.sample(small, digits.x[:40], **options).arrays
     onnx.checker.check_model(result.output, full_check=True)
     assert {node.domain for node in onnx.load(result.output).graph.node} == {""}
     assert result.output.stat().st_size < 1.2 * small.stat().st_size
@@ -123,7 +136,8 @@ def test_a_bundle_keeps_its_opset_even_where_the_output_is_called_probs(opset, k
     text = (
         f"net ({kind}[N, 3] x) => ({kind}[N, 3] probs) {{ h = BatchNormalization(x, g, b, m, v) probs = Softmax(h) }}"
     )
-    model, x = saved("model.onnx", text, opset=opset, ir=10, **norm_weights(3, dtype=dtype)), normal(64, 3, dtype=dtype)
+    model = saved("model.onnx", text, opset=opset, ir=10, **norm_weights(3, dtype=dtype))
+    x = normal(64, 3, dtype=dtype)
     stats = lrx.record(model, x, draws=4, raw=True).output
     output = lrx.bundle(model, stats=stats, passes=4).output
     assert onnx.load(output).opset_import[0].version == opset

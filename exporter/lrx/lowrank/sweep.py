@@ -39,7 +39,7 @@ def score_variants(
     eval_model: EvalModel, variants: Sequence[Sequence[Factors]], batches: Iterable[Batch], device: Device
 ) -> tuple[list[Tally], int]:
     """The tally of the dense model, then of each variant beside it, and the number of inputs."""
-    session = Session(side_by_side(eval_model.model, variants), device, announce=True)
+    session = Session(side_by_side(eval_model.model, eval_model.head, variants), device, announce=True)
     tallies = [Tally(eval_model.task) for _ in range(len(variants) + 1)]
     inputs = 0
     for batch in batches:

@@ -30,9 +30,8 @@ def choose_holdout(
         return fit_holdout(eval_model, statistics.bank, [schedule], data, context)
     # Without labels, only the thresholds can be fitted afresh.
     earlier = choose_summary(eval_model, schedule, stored, None).fitted
-    return replace(
-        fit_holdout(eval_model, statistics.bank, [schedule], data, context, earlier), baseline=stored.baseline
-    )
+    refitted = fit_holdout(eval_model, statistics.bank, [schedule], data, context, earlier)
+    return replace(refitted, baseline=stored.baseline)
 
 
 def choose_summary(

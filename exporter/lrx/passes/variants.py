@@ -11,10 +11,10 @@ from lrx.graph.traversal import upstream
 from lrx.passes.pairs import Factors, replace_layers
 
 
-def side_by_side(model: Model, variants: Sequence[Sequence[Factors]]) -> Model:
-    """The outputs are the first output of `model`, then that of each variant, in order."""
+def side_by_side(model: Model, output: str, variants: Sequence[Sequence[Factors]]) -> Model:
+    """The outputs are the `output` of `model`, then that of each variant, in order."""
     editor = GraphEditor(model)
-    outputs = [editor.graph.outputs[0]]
+    outputs = [editor.tensor(output)]
     replacements = []
     nodes = upstream(outputs)
     changed = [dependents(editor, [editor.tensor(factors.layer.output) for factors in each]) for each in variants]

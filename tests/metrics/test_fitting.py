@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 from scipy.optimize import minimize, minimize_scalar
-from scipy.special import softmax
+from scipy.special import log_softmax, softmax
 from scipy.stats import norm
 
 from lrx.metrics.fitting import best_temperature, fit_noise, some_choices, temperature_losses
@@ -42,3 +42,10 @@ def test_noise_and_spread_are_the_likeliest_for_each_output():
             return -norm.logpdf(errors[:, column], scale=np.hypot(values[0], values[1] * std[:, column])).mean()
 
         assert found == pytest.approx(minimize(nll, [0.5, 0.5], bounds=[(1e-3, 9), (1e-3, 1)]).x, rel=0.02)
+
+
+def test_the_temperature_of_known_overconfidence_is_found():
+    logits = normal(20_000, 4).astype(float)
+    labels = (log_softmax(logits, axis=1) + np.random.default_rng(0).gumbel(size=logits.shape)).argmax(axis=1)
+    losses = temperature_losses(2.5 * logits[:, None], labels)
+    assert best_temperature(losses) == pytest.approx(2.5, rel=0.05)
