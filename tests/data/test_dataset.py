@@ -13,7 +13,8 @@ from torchvision.transforms import functional
 from lrx.core.errors import LrxError
 from tests.data.opening import THREE_CLASSES, everything, noise, opened
 
-X, Y = torch.arange(10.0)[:, None], torch.arange(10) // 4
+X = torch.arange(10.0)[:, None]
+Y = torch.arange(10) // 4
 SOURCES = {
     "tuple": lambda: (X.clone().requires_grad_(), Y.tolist()),
     "dict": lambda: {"input": X.bfloat16(), "labels": Y},
@@ -51,7 +52,8 @@ def test_random_batches_use_every_row_equally(kind):
 
 @pytest.mark.parametrize("source", [X.numpy(), [X[:6].numpy(), X[6:].numpy()]])
 def test_shuffled_rows_are_uniform_over_the_whole_set(source):
-    data, rng = opened(source, (1,)), np.random.default_rng(0)
+    data = opened(source, (1,))
+    rng = np.random.default_rng(0)
     counts = Counter(row for _ in range(300) for row in rows(data.shuffled(3, 3, rng))[0])
     assert all(60 < counts[row] < 120 for row in range(10))  # 90 ± 3.8 standard deviations
     assert sorted(np.concatenate(rows(data.shuffled(99, 4, rng)))) == list(range(10))
@@ -128,7 +130,9 @@ def test_a_batch_ends_where_the_shape_changes():
 
 @pytest.mark.parametrize("last", [False, True])
 def test_augmentation_gives_torchvisions_padded_crops_and_flips(last):
-    pixels, mean, std = noise(1, 8, 8, 3), (0.1, 0.5, 0.9), (0.2, 0.3, 0.4)
+    pixels = noise(1, 8, 8, 3)
+    mean = (0.1, 0.5, 0.9)
+    std = (0.2, 0.3, 0.4)
     padded = transforms.Normalize(mean, std)(functional.pad(transforms.ToTensor()(pixels[0]), 1))
     crops = [functional.crop(padded, top, left, 8, 8) for top, left in product(range(3), repeat=2)]
     possible = np.stack([*crops, *map(functional.hflip, crops)])
@@ -150,5 +154,6 @@ def test_augmentation_that_cannot_apply_is_refused(shape, name, message):
 
 
 def test_importing_loads_no_heavy_library():
-    code = "import sys, lrx.data.sources; print({'torch', 'onnx', 'PIL', 'scipy', 'pandas'} & set(sys.modules))"
+    heavy = {"torch", "onnx", "PIL", "scipy", "pandas", "pyarrow"}
+    code = f"import sys, lrx.data.sources; print({heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

@@ -52,9 +52,9 @@ class Preprocessing:
         if self.interpolation not in (None, *INTERPOLATIONS):
             raise LrxError(f"--interpolation {self.interpolation}: expected one of {', '.join(INTERPOLATIONS)}.")
         if (self.mean is None) != (self.std is None):
-            raise LrxError("--mean and --std go together. Give both.")
+            raise LrxError("--mean and --std must be given together. Add the missing one.")
         if (self.target_mean is None) != (self.target_std is None):
-            raise LrxError("--target-mean and --target-std go together. Give both.")
+            raise LrxError("--target-mean and --target-std must be given together. Add the missing one.")
         if self.mean is not None and self.normalize == "imagenet":
             raise LrxError("--normalize imagenet has its own mean and std. Give it or --mean and --std, not both.")
         if not all(math.isfinite(mean) for mean in (*(self.mean or ()), self.target_mean or 0)):

@@ -68,12 +68,15 @@ def regrouped(pieces: Iterable[Batch], size: int) -> Iterator[Batch]:
         while len(piece):
             if held and piece.row_shapes != held[0].row_shapes:
                 yield joined(held)
-                held, count = [], 0
-            head, piece = piece[: size - count], piece[size - count :]
+                held = []
+                count = 0
+            head = piece[: size - count]
+            piece = piece[size - count :]
             held.append(head)
             count += len(head)
             if count == size:
                 yield head if len(held) == 1 else joined(held)
-                held, count = [], 0
+                held = []
+                count = 0
     if held:
         yield joined(held)

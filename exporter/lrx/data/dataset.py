@@ -23,7 +23,8 @@ class Dataset:
         self.labelled = source.labelled
         self.images = picture is not None
         self.channels_last = picture is not None and picture.channels_last
-        self._source, self._picture = source, picture
+        self._source = source
+        self._picture = picture
         self._first_checksum: int | None = None
 
     def batches(self, size: int) -> Iterator[Batch]:
@@ -73,7 +74,9 @@ class Dataset:
 
     def _whole(self, pieces: list[Batch]) -> Batch:
         if len({piece.row_shapes for piece in pieces}) > 1:
-            raise LrxError(f"{self.title}: its inputs differ in shape, so cannot share a batch. Give them one size.")
+            raise LrxError(
+                f"{self.title}: its inputs differ in shape, so they cannot share a batch. Give them all one size."
+            )
         return pieces[0] if len(pieces) == 1 else joined(pieces)
 
     def _repeatable(self, pieces: Iterator[Batch], size: int) -> Iterator[Batch]:

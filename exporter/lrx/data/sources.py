@@ -23,7 +23,6 @@ from lrx.data.readers.label_lists import is_label_list, list_rows
 from lrx.data.readers.numpy_files import open_npy
 from lrx.data.readers.python_objects import object_source
 from lrx.data.readers.tables import table_rows
-from lrx.data.tabular.grid import sample_lines
 
 _OTHER_FORMATS = {
     **dict.fromkeys((".zip", ".tar", ".gz", ".tgz", ".bz2", ".xz", ".7z"), "Unpack it first."),
@@ -82,8 +81,7 @@ def _path_rows(path: Path, context: ReadContext) -> Rows:
         raise LrxError(f"{path}: data is not read from {suffix} files. {_OTHER_FORMATS[suffix]}")
     if is_cifar_file(path):
         return cifar_rows([path], context)
-    sample = sample_lines(path)
     # A model that knows its columns takes tables, one of whose other columns may well name images.
-    if context.preprocessing.columns is None and is_label_list(sample):
-        return list_rows(path, sample, context)
+    if context.preprocessing.columns is None and is_label_list(path):
+        return list_rows(path, context)
     return table_rows(path, context)

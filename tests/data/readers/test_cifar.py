@@ -9,7 +9,8 @@ from lrx.data.labels.encoder import Labels
 from tests.data.opening import everything, noise, opened
 
 TEN = Labels(Task.CLASSIFICATION, 10)
-PIXELS, CLASSES = noise(3, 3072), [9, 0, 4]
+PIXELS = noise(3, 3072)
+CLASSES = [9, 0, 4]
 
 
 def read(path, labels=TEN):

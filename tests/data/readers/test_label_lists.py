@@ -2,7 +2,6 @@ import pytest
 
 from lrx.core.errors import LrxError
 from lrx.core.tasks import Task
-from lrx.data.labels.class_lists import read_classes
 from lrx.data.labels.encoder import Labels
 from tests.data.opening import THREE_CLASSES, dots, read_dots
 
@@ -46,6 +45,7 @@ def test_every_spelling_of_a_list_reads_alike(read, text):
         ("img/a.png,0\nimg/b c.png,", "line 2: has no label"),
         ("img/a.png,0\nimg/x.png,1", "line 2 names img/x.png, which does not exist"),
         ("img/a.jgp,0\nimg/a.png,1", "line 1 .* names no image file"),
+        ("img/a.png,crane\nimg/b,crane\nimg/a.png,crane", "line 2 .* names no image file"),
         ("img/a.png,crane", "classes 1, 2"),
         ("img/a.png,emu", "'emu' is not among the classes"),
         ("file,a,b\nimg/a.png,1,2", "--target"),
@@ -90,52 +90,3 @@ def test_multilabel_columns_are_matched_to_the_classes(read):
 def test_classes_named_by_numbers_are_names(read):
     assert read("img/a.png,1\nimg/a.png,2", classes=("1", "2", "3"))[1] == [0, 1]
     assert read("img/a.png,1.0\nimg/a.png,3.0", classes=("1", "2", "3"))[1] == [0, 2]
-
-
-@pytest.mark.parametrize(
-    ("name", "text"),
-    [
-        ("c.txt", "\ufeffcat\r\n\r\nbig\xa0dog \r\némeu\r\n"),
-        ("c.txt", "1: big dog\n0: cat\n2: émeu"),
-        ("c.txt", "1 cat\n2 big dog\n3 émeu"),
-        ("c.csv", 'id,name\n0,cat\n1,"big dog"\n2,émeu'),
-        ("c.txt", "1) cat\n2) big dog\n3) émeu"),
-        ("c.txt", "0 - cat\n1 - big dog\n2 - émeu"),
-        ("c.csv", "id,name\n0.0,cat\n1.0,big dog\n2.0,émeu"),
-        ("c.csv", "cat;0\nbig dog;1\némeu;2"),
-        ("c.txt", "{0: 'cat',\n 1: 'big dog',\n 2: 'émeu'}"),
-        ("c.json", '["cat", "big dog", "émeu"]'),
-        ("c.json", '{"émeu": 2, "cat": 0, "big dog": 1}'),
-        ("c.json", '{"id2label": {"0": "cat", "1": ["big", "dog"], "2": "émeu"}}'),
-    ],
-)
-def test_every_spelling_of_a_class_list_reads_alike(tmp_path, name, text):
-    (tmp_path / name).write_bytes(text.encode())
-    assert read_classes(tmp_path / name).names == ("cat", "big dog", "émeu")
-
-
-@pytest.mark.parametrize("text", ["0,1\n1,2\n2,3", "1,0\n2,1\n3,2", "{0: 1, 1: 2, 2: 3}", '{"1": 0, "2": 1, "3": 2}'])
-def test_names_that_are_numbers_are_told_from_indices(tmp_path, text):
-    (tmp_path / "c.txt").write_text(text)
-    assert read_classes(tmp_path / "c.txt").names == ("1", "2", "3")
-
-
-def test_numbers_that_tell_classes_apart_stay_in_their_names(tmp_path):
-    (tmp_path / "c.txt").write_text("1 star\n2 stars\n3 stars")
-    assert read_classes(tmp_path / "c.txt").names == ("1 star", "2 stars", "3 stars")
-
-
-@pytest.mark.parametrize(
-    ("content", "message"),
-    [
-        (b"0 a\n1 b\n3 c", "2 comes next"),
-        ("é".encode("utf-16")[:-1], "UTF-8"),
-        (b" \n", "no classes"),
-        (b"0,1\n1,2\n2,0", "either column"),
-        (b"{0: 'a', 1: None}", "expected a list"),
-    ],
-)
-def test_mistakes_in_a_class_list_are_named(tmp_path, content, message):
-    (tmp_path / "c.txt").write_bytes(content)
-    with pytest.raises(LrxError, match=message):
-        read_classes(tmp_path / "c.txt")

@@ -16,7 +16,8 @@ from tests.data.opening import THREE_CLASSES, everything, noise, opened, spec
 @pytest.mark.parametrize("order", ["C", "F"])
 @pytest.mark.parametrize("limit", [None, 5])
 def test_npz_gives_what_numpy_saved(tmp_path, save, order, limit):
-    x, y = noise(11, 2, 5).astype(">f8", order=order), np.arange(11) % 3
+    x = noise(11, 2, 5).astype(">f8", order=order)
+    y = np.arange(11) % 3
     save(tmp_path / "a.npz", X=x, Y=y)
     data = opened(tmp_path / "a.npz", (2, 5), THREE_CLASSES, limit)
     found, labels = everything(data)
@@ -34,7 +35,8 @@ def test_npy(tmp_path, order):
 
 
 def test_named_inputs_take_the_models_dtypes(tmp_path):
-    ids, mask = np.arange(6, dtype=np.int32).reshape(2, 3), np.ones((2, 3), np.uint8)
+    ids = np.arange(6, dtype=np.int32).reshape(2, 3)
+    mask = np.ones((2, 3), np.uint8)
     np.savez(tmp_path / "a.npz", mask=mask, ids=ids, labels=[2, 0])
     specs = [spec(None, name="ids", dtype="int64"), spec(None, name="mask")]
     (batch,) = open_data(tmp_path / "a.npz", specs, Preprocessing(), labels=THREE_CLASSES).batches(8)

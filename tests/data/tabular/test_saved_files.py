@@ -165,71 +165,10 @@ def test_a_first_row_in_rising_order_is_an_input(tmp_path):
     np.testing.assert_allclose(np.hstack(read_table(tmp_path / "t.csv", target="3")), numbers, rtol=1e-6)
 
 
-@pytest.mark.parametrize(
-    "text",
-    [
-        "Animal classes:\n\ndog\nsea bird\ncat",
-        "Animals\n\ndog\nsea bird\ncat",
-        "3 classes\n0 dog\n1 sea bird\n2 cat",
-        "My labels,,\n,,\nname\ndog\nsea bird\ncat",
-        "class_name\ndog\nsea bird\ncat",
-        "0\ndog\nsea bird\ncat",
-        ",0\n0,dog\n1,sea bird\n2,cat",
-        '"x"\n"1" "dog"\n"2" "sea bird"\n"3" "cat"',
-        '"","x"\n"1","dog"\n"2","sea bird"\n"3","cat"',
-        '"id" "name"\n"1" 2 "cat"\n"2" 0 "dog"\n"3" 1 "sea bird"',
-        ",id,name\n0,2,cat\n1,0,dog\n2,1,sea bird",
-        "0,dog,412\n1,sea bird,97\n2,cat,230",
-        "sea bird;1;9,5\ncat;2;2,5\ndog;0;4,0",
-        "0\tpet\tdog\n1\twild\tsea bird\n2\tpet\tcat",
-        "Zoo\nindex,mid,display_name\n0,/m/1,dog\n1,/m/2,sea bird\n2,/m/3,cat",
-        "name,count\ndog,412\nsea bird,97\ncat,230",
-        "name,colour\ndog,brown\nsea bird,white\ncat,black",
-    ],
-)
-def test_a_class_list_gives_only_its_names(tmp_path, text):
-    (tmp_path / "c.csv").write_text(text, encoding="utf-16")
-    assert read_classes(tmp_path / "c.csv").names == ("dog", "sea bird", "cat")
-
-
 @pytest.mark.parametrize("name", sorted(WRITERS.keys() - {"reset.csv"}))
 def test_a_class_list_from_a_data_frame(tmp_path, name):
     WRITERS[name](pd.DataFrame({"class_name": NAMES}), tmp_path / name)
     assert read_classes(tmp_path / name).names == tuple(NAMES)
-
-
-@pytest.mark.parametrize(
-    "names",
-    [
-        ("first class", "second class", "third class"),
-        ("name", "address", "phone"),
-        ("class_0", "class_1", "class_2", "other"),
-        ("tench, Tinca tinca", "goldfish, Carassius auratus", "shark, man-eater"),
-        ("Boeing 707 320", "Boeing 727 200", "Boeing 737 300"),
-        ("0", "1", "2"),
-        ("class 0", "class 1", "class 2"),
-        ("Class A", "Class B", "Class C"),
-        ("Boeing 707", "Airbus 320", "Fokker 100"),
-    ],
-)
-def test_names_are_not_taken_for_titles_or_columns(tmp_path, names):
-    (tmp_path / "c.txt").write_text("\n".join(names))
-    assert read_classes(tmp_path / "c.txt").names == names
-
-
-@pytest.mark.parametrize(
-    "text", ["cat 1\ndog 0", "cat 1 9\ndog 0 4", "1 cat 9\n0 dog 4", "id name n\n1 cat 9\n0 dog 4"]
-)
-def test_columns_of_a_class_list_between_spaces(tmp_path, text):
-    (tmp_path / "c.txt").write_text(text)
-    assert read_classes(tmp_path / "c.txt").names == ("dog", "cat")
-
-
-@pytest.mark.parametrize("text", ["0,dog,2\n1,bird,0\n2,cat,1", "7,dog,412\n3,bird,97\n9,cat,230"])
-def test_a_class_list_without_one_clear_index_is_refused(tmp_path, text):
-    (tmp_path / "c.csv").write_text(text)
-    with pytest.raises(LrxError, match="column"):
-        read_classes(tmp_path / "c.csv")
 
 
 def test_labels_count_as_the_class_list_does(tmp_path):

@@ -1,4 +1,4 @@
-"""The many ways to spell a class's name."""
+"""Finding a class's index by any spelling of its name."""
 
 import re
 from collections import defaultdict

@@ -1,4 +1,4 @@
-"""The files that list class names."""
+"""Reading class names from a list of lines, a table, or a JSON or Python list or dict."""
 
 import ast
 import json
@@ -11,14 +11,16 @@ from pathlib import Path
 from lrx.core.errors import LrxError, first_line
 from lrx.core.files import PathLike
 from lrx.core.preprocessing import Preprocessing
-from lrx.data.labels.class_tables import NAME_COLUMNS, numbered_columns
+from lrx.data.labels.class_tables import NAME_COLUMNS, table_classes
 from lrx.data.names import folded
-from lrx.data.tabular.grid import is_comment, lines
+from lrx.data.tabular.grid import Grid, Row
 
 _INDEX = r'"?(?P<index>\d+)(?:\.0)?"?'
 _INDEX_FIRST = re.compile(rf"{_INDEX}(?:\s*[:,;|)]\s*|\s+-\s+|\.?\s+)(?P<name>\S.*)")
 _INDEX_LAST = re.compile(rf"(?P<name>\S.*?)\s*[:,;|\t]\s*{_INDEX}")
 _TITLE_WORD = re.compile(r"\b(class(es)?|labels?|categor(y|ies)|names|list|export(ed)?)\b|:$", re.IGNORECASE)
+_OPEN_QUOTE = re.compile(r'(^|[,;|\t ])"(?!,|$)|^"')
+_LONE_HEADER = re.compile(r'(^|[,;|"]|id |class |label )name($|[,;|"])')
 _FIRST_ENTRY = re.compile(r'"?[01]\b.*\w|.*\W0$')  # of a numbered list
 
 Numbered = list[tuple[int, str]]
@@ -41,20 +43,30 @@ def with_classes(preprocessing: Preprocessing, path: PathLike | None) -> Preproc
 def read_classes(path: PathLike) -> ClassList:
     """One name for each output, from a file of lines (numbered or not), a JSON list, or a JSON or Python dict."""
     file = Path(path)
-    text = "".join(lines(file)).rstrip().lstrip("\n ")
-    structured = file.suffix.lower() == ".json" or re.match(r"""\{|\[\s*["']""", text)
-    classes = _from_structure(text, file) if structured else _from_lines(text, file)
-    if not classes.names:
+    rows = list(Grid(file).rows())
+    text = "\n".join("\t".join(row.cells) for row in rows)
+    if file.suffix.lower() == ".json" or re.match(r"""\{|\[\s*["'\]]""", text):
+        classes = _from_structure(text, file)
+    elif pairs := table_classes(file):
+        classes = _in_order([pairs], file)
+    else:
+        classes = _from_lines(rows, file)
+    if not any(re.search(r"[^\s\"']", name) for name in classes.names):
         raise LrxError(f"{file}: lists no classes. Expected one name on each line, in the order of the outputs.")
     return classes
 
 
-def _from_lines(text: str, file: Path) -> ClassList:
-    padded = [line.replace("\xa0", " ").strip(" ").rstrip(",;|\t ") for line in text.split("\n")]
-    padded = [row for row in padded if not is_comment(row) and not row.startswith("```")]
-    if pairs := numbered_columns(list(filter(None, padded)), file):
-        return _in_order([pairs], file)
-    rows = _below_title([row.strip() for row in padded], file)
+def _from_lines(lines: list[Row], file: Path) -> ClassList:
+    rows: list[str] = []  # with "" for a gap between paragraphs
+    previous = 0
+    for line in lines:
+        text = "\t".join(line.cells).replace("\xa0", " ").rstrip(",;|\t ").strip()
+        if _OPEN_QUOTE.search(text) and text.count('"') % 2:
+            raise LrxError(f"{file}: line {line.line} opens a quote and does not close it. Keep each name on one line.")
+        rows += [""] * (line.line > previous + 1)
+        rows += [] if line.is_comment or text.startswith("```") else [text]
+        previous = line.line
+    rows = _below_title(rows, file)
     readings = [pairs for pattern in (_INDEX_FIRST, _INDEX_LAST) if (pairs := _numbered(rows, pattern))]
     if len(readings) == 2 and all(map(_counts_from_zero, readings)) and sorted(readings[0]) != sorted(readings[1]):
         raise LrxError(f"{file}: either column may be the index. List only the names, in the order of the outputs.")
@@ -64,6 +76,8 @@ def _from_lines(text: str, file: Path) -> ClassList:
 def _below_title(rows: list[str], file: Path) -> list[str]:
     """The filled `rows`, less a title and a header. Were one a name, the count would not be the model's."""
     filled = list(filter(None, rows))
+    if len(filled) == 1 and _LONE_HEADER.search(folded(filled[0])):
+        return []
     if len(filled) < 3 or _FIRST_ENTRY.match(filled[0]):
         return filled
     paragraphs = [len(list(run)) for is_filled, run in groupby(rows, bool) if is_filled]
@@ -130,5 +144,8 @@ def _in_order(readings: list[Numbered], file: Path) -> ClassList:
     first = 1 if pairs and pairs[0][0] == 1 else 0
     for expected, (number, name) in enumerate(pairs, first):
         if number != expected:
-            raise LrxError(f"{file}: {name!r} has the number {number}, where {expected} comes next. Number each once.")
+            raise LrxError(
+                f"{file}: {name!r} has the number {number}, but {expected} comes next. "
+                "Number the classes from 0 or 1, without gaps or repeats."
+            )
     return ClassList(tuple(name for _, name in pairs), first)

@@ -41,9 +41,11 @@ def augmenter(
 def _shifted(image: Array, black: Array, rng: np.random.Generator) -> Array:
     """A random [C, H, W] window of the image, padded by an eighth of each side."""
     channels, height, width = image.shape
-    above, beside = height // 8, width // 8
+    above = height // 8
+    beside = width // 8
     padded = np.empty((channels, height + 2 * above, width + 2 * beside), image.dtype)
     padded[:] = black.reshape(-1, 1, 1)
     padded[:, above : above + height, beside : beside + width] = image
-    top, left = rng.integers(2 * above + 1), rng.integers(2 * beside + 1)
+    top = rng.integers(2 * above + 1)
+    left = rng.integers(2 * beside + 1)
     return padded[:, top : top + height, left : left + width]

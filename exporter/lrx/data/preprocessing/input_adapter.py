@@ -21,9 +21,9 @@ CROP_FRACTION = 0.875
 
 
 class InputAdapter:
-    """One input. `example` gives sizes for its free axes; `alone` says that the model has no other input.
+    """Adapts data to one model input. `example` gives sizes for its free axes.
 
-    Images that come with masks are not `resizable`.
+    `alone` says that the model has no other input. Images that come with masks are not `resizable`.
     """
 
     def __init__(
@@ -36,8 +36,11 @@ class InputAdapter:
         alone: bool = True,
         resizable: bool = True,
     ) -> None:
-        self.spec, self.preprocessing, self.title = spec, preprocessing, title
-        self._alone, self._resizable = alone, resizable
+        self.spec = spec
+        self.preprocessing = preprocessing
+        self.title = title
+        self._alone = alone
+        self._resizable = resizable
         self._integer = spec.dtype.kind in "iub"
         axes = _row_axes(spec, example)
         self.is_picture = len(axes) == 3 and (not self._integer or spec.dtype == np.uint8)
@@ -63,7 +66,10 @@ class InputAdapter:
                 require_pixel_scaling(named, self.title)
                 values = scaled_pixels(self._arranged(values), 1, named, self.spec.dtype)
             elif named.mean is not None or named.normalize in ("unit", "imagenet"):
-                self._say(f"{self.title}: {values.dtype} arrays are fed as they are, without the named normalisation.")
+                self._say(
+                    f"{self.title}: {values.dtype} arrays are fed as they are, without the normalisation. "
+                    "To have it applied, give uint8 pixels or a table."
+                )
         return self._cast(self._arranged(values), names, copy=True)
 
     def from_table(self, cells: Array, names: Sequence[str]) -> Array:
@@ -117,7 +123,10 @@ class InputAdapter:
         from lrx.data.preprocessing import resizing
 
         if not self._resizable:
-            raise LrxError(f"{self.title}: the model takes {self.spec}. Resize the images and their masks to that.")
+            raise LrxError(
+                f"{self.title}: the model takes {self.spec}, and images that come with masks are never resized. "
+                "Resize the images and their masks to that size."
+            )
         rule = self.preprocessing
         side = min(self._size or (1,))
         if not rule.resizes:
@@ -159,13 +168,13 @@ class InputAdapter:
         """A view in the model's layout: as it is, with a channel axis of 1 added, or with the channels moved."""
         if self.spec.shape is None:
             return values
-        source, target = (1, -1) if self.channels_last else (-1, 1)
+        channel_axis = -1 if self.channels_last else 1
         wanted = self.spec.shape[1:]
         views = [values]
         if wanted and wanted[-1 if self.channels_last else 0] == 1:
-            views.append(np.expand_dims(values, target))
+            views.append(np.expand_dims(values, channel_axis))
         if values.ndim > 2:
-            views.append(np.moveaxis(values, source, target))
+            views.append(np.moveaxis(values, -channel_axis, channel_axis))
         if values.shape[1:] == (1,):
             views.append(values[:, 0])
         for view in views:
@@ -208,5 +217,6 @@ def _row_axes(spec: TensorSpec, example: Sequence[int] | None) -> tuple[int | No
 
 
 def _channels_come_last(axes: tuple[int | None, ...]) -> bool:
-    first, last = axes[0], axes[-1]
+    first = axes[0]
+    last = axes[-1]
     return first not in (1, 3) and (last in (1, 3) or (last == 4 and first != 4))

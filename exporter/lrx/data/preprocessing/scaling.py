@@ -23,7 +23,8 @@ def require_pixel_scaling(preprocessing: Preprocessing, title: str) -> None:
 def scaled_pixels(pixels: Array, axis: int, preprocessing: Preprocessing, dtype: np.dtype[Any]) -> Array:
     """(pixels / 255 − mean) / std along the channel `axis`: a new C-ordered array, float32 or a wider `dtype`."""
     imagenet = preprocessing.normalize == "imagenet"
-    mean, std = (IMAGENET_MEAN, IMAGENET_STD) if imagenet else (preprocessing.mean, preprocessing.std)
+    mean = IMAGENET_MEAN if imagenet else preprocessing.mean
+    std = IMAGENET_STD if imagenet else preprocessing.std
     means, stds = _per(mean or (0,), std or (1,), pixels.shape[axis], "channel")
     divisor = 1 if preprocessing.normalize == "none" else 255
     values = pixels.astype(np.promote_types(dtype, np.float32), order="C")

@@ -31,7 +31,8 @@ def cifar_files(folder: Path, *, scored: bool) -> list[Path]:
     """A folder's batch files, if it has any: the test batch where labels are `scored`, else the training batches."""
     for place in (folder, folder / "cifar-10-batches-py", folder / "cifar-10-batches-bin"):
         for suffix in ("", ".bin"):
-            train, test = sorted(place.glob(f"data_batch_[0-9]{suffix}")), list(place.glob(f"test_batch{suffix}"))
+            train = sorted(place.glob(f"data_batch_[0-9]{suffix}"))
+            test = list(place.glob(f"test_batch{suffix}"))
             if files := (test or train) if scored else (train or test):
                 note(f"{folder}: reading {listed(file.name for file in files)}. Name a batch file to read another.")
                 return files
@@ -96,7 +97,8 @@ class _Inert:
     """Stands in for NumPy's constructors, and only keeps what they would have been given."""
 
     def __init__(self, *arguments: Any) -> None:
-        self.arguments, self.state = arguments, None
+        self.arguments = arguments
+        self.state = None
 
     def __setstate__(self, state: Any) -> None:
         self.state = state

@@ -1,4 +1,4 @@
-"""What every reader needs to know about the model and the command."""
+"""What every reader is given: the model's inputs, its preprocessing and the user's options."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -30,14 +30,14 @@ class ReadContext:
     def only_input(self) -> InputAdapter:
         if len(self.adapters) != 1:
             raise LrxError(
-                f"{self.title}: feeds one input, but the model has {len(self.adapters)} ({listed(self.adapters)}). "
-                "Give an .npz or a dict with an array under each of those names."
+                f"{self.title}: holds data for one input, but the model has {len(self.adapters)} "
+                f"({listed(self.adapters)}). Give an .npz or a dict with an array under each of those names."
             )
         return next(iter(self.adapters.values()))
 
     def limited(self, size: int) -> int:
         if size == 0:
-            raise LrxError(f"{self.title}: holds no inputs.")
+            raise LrxError(f"{self.title}: holds no inputs. Give data with at least one row.")
         return min(size, self.limit or size)
 
     def kept(self, size: int, groupings: Iterable[ArrayLike] = ()) -> Array:

@@ -24,8 +24,10 @@ class StoredArray:
     """
 
     def __init__(self, file: IO[bytes], offset: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
-        self.shape, self.dtype = shape, dtype
-        self._file, self._offset = file, offset
+        self.shape = shape
+        self.dtype = dtype
+        self._file = file
+        self._offset = offset
         self._width = math.prod(shape[1:])
         self._lock = threading.Lock()
         weakref.finalize(self, file.close)

@@ -1,4 +1,4 @@
-"""Image files as rows."""
+"""Decoding a list of image files into batches, for the readers of folders and label lists."""
 
 from collections.abc import Callable, Sequence
 from itertools import groupby

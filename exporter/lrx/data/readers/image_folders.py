@@ -23,11 +23,11 @@ def folder_rows(root: Path, context: ReadContext) -> Rows:
     names = [name for name in found if is_image(name)]
     others = [name for name in found if not is_image(name)]
     if not names:
-        holds = f"only {listed(others, 5)}. To read one of these, name the file" if others else "nor anything else"
+        holds = f"only {listed(others, 5)}. To read one of these, name the file" if others else "and no other files"
         raise LrxError(f"{root}: holds no images, {holds}.")
     labels = _labels(root, names, context.encoder) if context.encoder else None
     if others:
-        note(f"{root}: passed over files that are not images: {listed(others, 3)}.")
+        note(f"{root}: these files are not images, so they are left out: {listed(others, 3)}.")
     kept = context.kept(len(names), [[_kind(name) for name in names]])
     names = [names[row] for row in kept]
     return image_rows(names, lambda row: root / names[row], None if labels is None else labels[kept], context)

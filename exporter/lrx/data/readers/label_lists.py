@@ -1,7 +1,7 @@
 """Label lists: on each line an image file and, optionally, its label."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -16,11 +16,11 @@ from lrx.data.names import folded, listed
 from lrx.data.readers.context import ReadContext
 from lrx.data.readers.image_files import IMAGE_SUFFIXES, image_rows, is_image
 from lrx.data.readers.listed_files import located
-from lrx.data.tabular.grid import SEPARATORS, Record, is_comment, lines, records, split
-from lrx.data.tabular.index_columns import column_names, numbers_rows
+from lrx.data.tabular.csv_layout import find_layout
+from lrx.data.tabular.grid import Grid, Row, open_grid
+from lrx.data.tabular.index_columns import numbers_rows
 from lrx.data.tabular.numbers import decimal_mark, is_truth_value, looks_numeric, plain
 from lrx.data.tabular.totals import without_totals
-from lrx.data.tabular.typed_files import has_typed_cells
 
 LABEL_COLUMNS = ("label", "labels", "class", "target", "category", "y", "class id", "class index", "class name")
 
@@ -29,12 +29,12 @@ _MENTION = re.compile(rf"""{_SUFFIX}(?=["'\s,;|]|$)""", re.IGNORECASE)
 _SPACED = re.compile(rf"""(["']?)(.+?{_SUFFIX})\1(?:\s+(.*))?""", re.IGNORECASE)
 
 
-def is_label_list(sample: list[str]) -> bool:
-    return any(_MENTION.search(line) for line in sample if not is_comment(line))
+def is_label_list(path: Path) -> bool:
+    return any(_MENTION.search(cell) for row in Grid(path).sample() if not row.is_comment for cell in row.cells)
 
 
-def list_rows(path: Path, sample: list[str], context: ReadContext) -> Rows:
-    header, rows, column = _parse(path, sample)
+def list_rows(path: Path, context: ReadContext) -> Rows:
+    header, rows, column = _parse(path)
     target = context.preprocessing.target
     labels = _labels(path, header, rows, column, context.encoder, target) if context.encoder else None
     kept = context.kept(len(rows), _groupings(header, rows, column, target))
@@ -44,7 +44,7 @@ def list_rows(path: Path, sample: list[str], context: ReadContext) -> Rows:
     return image_rows(names, lambda row: Path(files[row]), None if labels is None else labels[kept], context)
 
 
-def _groupings(header: list[str], rows: list[Record], files: int, target: str | None) -> Iterator[list[str]]:
+def _groupings(header: list[str], rows: list[Row], files: int, target: str | None) -> Iterator[list[str]]:
     """What the list may be sorted by: its labels, any other column, or its images' folders."""
     wanted = [folded(target)] if target else LABEL_COLUMNS
     named = [i for i, name in enumerate(header) if folded(name) in wanted]
@@ -53,81 +53,73 @@ def _groupings(header: list[str], rows: list[Record], files: int, target: str | 
     yield [name.replace("\\", "/").rpartition("/")[0] for name in _column(rows, files)]
 
 
-def _column(rows: list[Record], column: int) -> list[str]:
-    return [cells[column] if column < len(cells) else "" for _, cells in rows]
+def _column(rows: list[Row], column: int) -> list[str]:
+    return [row.cell(column) for row in rows]
 
 
-def _parse(path: Path, sample: list[str]) -> tuple[list[str], list[Record], int]:
+def _parse(path: Path) -> tuple[list[str], list[Row], int]:
     """The header's cells (if any), the rows below it, and the column of the file names."""
-    separator = _separator(path, sample)
-    rows = list(records(path, separator) if separator else _spaced(lines(path)))
-    rows = [row for row in rows if not is_comment(row.cells[0])]
-    start = next((i for i, row in enumerate(rows) if any(map(is_image, row.cells))), None)
-    if start is None:
-        raise LrxError(f"{path}: no line starts with an image file. Expected lines such as 'cat.jpg,3' or 'cat.jpg 3'.")
-    column = [is_image(cell) for cell in rows[start].cells].index(True)
-    # The line above the first image is a title or a header, unless it looks like an entry with another kind of file.
-    if start and len(rows[start - 1].cells) == len(rows[start].cells) and _looks_listed(rows[start - 1], column):
-        start -= 1
-    body = list(without_totals(rows[start:], path))
-    for line, cells in body:
-        if len(cells) <= column or not is_image(cells[column]):
-            raise LrxError(f"{path}: line {line} ({' '.join(cells)[:80]!r}) names no image file. Correct or remove it.")
-    # A short header lacks the name of R's row names, or is a title.
-    header = rows[start - 1].cells if start else []
-    return column_names(header, body if column else []), body, column
+    layout = find_layout(_grid(path), is_image)
+    rows = list(without_totals(layout.rows(), path))
+    column = next((i for row in rows for i, cell in enumerate(row.cells) if is_image(cell)), None)
+    if column is None:
+        raise LrxError(f"{path}: no line names an image file. Expected lines such as 'cat.jpg,3' or 'cat.jpg 3'.")
+    if len(layout.header) == layout.width and _looks_like_entry(layout.header, column):
+        rows.insert(0, Row(layout.first_line - 1, layout.header))
+    for row in rows:
+        if not is_image(row.cell(column)):
+            text = " ".join(row.cells)[:80]
+            raise LrxError(f"{path}: line {row.line} ({text!r}) names no image file. Correct or remove it.")
+    return layout.header, rows, column
 
 
-def _separator(path: Path, sample: list[str]) -> str | None:
-    """None if each line is a file name, which may hold spaces, and then any label."""
-    if has_typed_cells(path):
-        return "\t"
-    counts = {mark: sum(_names_an_image(split(line, mark)) for line in sample) for mark in SEPARATORS}
-    if any(counts.values()):
-        return max(counts, key=counts.__getitem__)
-    entries = [cells for line in sample if any(map(is_image, cells := split(line, " ")))]
-    if entries and all(re.match(r'"[^"]*"\s+"', line) for line in sample if _MENTION.search(line)):
-        return " "  # R's write.table quotes every name
-    numbered = entries and all(cells[0].isdecimal() and is_image(cells[1]) for cells in entries)
-    return " " if numbered and not (path.parent / " ".join(entries[0][:2])).exists() else None
+def _looks_like_entry(cells: list[str], column: int) -> bool:
+    """Whether the row above the first image is no header, but an entry with a misspelt or unknown kind of file."""
+    numbered = len(cells) == 2 and looks_numeric(cells[1 - column]) and cells not in (["0", "1"], ["", "0"])
+    return numbered or bool(re.fullmatch(r"\S+\.[A-Za-z]\w{1,3}", cells[column]))
 
 
-def _names_an_image(cells: list[str]) -> bool:
-    return len(cells) > 1 and any(map(is_image, cells))
+def _grid(path: Path) -> Grid:
+    """Spaces separate cells only where they cannot be part of a file name: around quotes, or after row numbers."""
+    grid = open_grid(path, is_image)
+    if grid.separator not in (None, " "):
+        return grid
+    entries = [row.cells[0] for row in Grid(path).sample() if _MENTION.search(row.cells[0]) and not row.is_comment]
+    quoted = all(re.match(r'"[^"]*"\s+"', line) for line in entries)
+    numbered = all(re.match(rf"\d+\s+\S+{_MENTION.pattern}", line, re.IGNORECASE) for line in entries)
+    if quoted or (numbered and not (path.parent / " ".join(entries[0].split()[:2])).exists()):
+        return Grid(path, " ")
+    return _SpacedList(path)
 
 
-def _looks_listed(row: Record, column: int) -> bool:
-    numbered = len(row.cells) == 2 and looks_numeric(row.cells[1 - column]) and row.cells not in (["0", "1"], ["", "0"])
-    return numbered or bool(re.fullmatch(r"\S+\.[A-Za-z]\w{1,3}", row.cells[column]))
-
-
-def _spaced(text: Iterable[str]) -> Iterator[Record]:
+class _SpacedList(Grid):
     """Rows whose file name ends at its extension, so that both it and a class name may hold spaces."""
-    for number, line in enumerate(text, 1):
-        line = line.strip().rstrip(",;|\t ")
-        if match := _SPACED.fullmatch(line):
-            label = match[3] or ""
-            several = all(looks_numeric(word) or is_truth_value(word) for word in label.split())
-            values = label.split() if several else [label.strip("\"'")]
-            yield Record(number, [match[2], *values])
-        elif line:
-            yield Record(number, split(line, " ") or [line])
+
+    def rows(self) -> Iterator[Row]:
+        for row in super().rows():
+            text = row.cells[0].rstrip(",;|\t ")
+            if match := _SPACED.fullmatch(text):
+                label = match[3] or ""
+                several = all(looks_numeric(word) or is_truth_value(word) for word in label.split())
+                yield Row(row.line, [match[2], *(label.split() if several else [label.strip("\"'")])])
+            elif text:
+                yield Row(row.line, [word.strip('"') for word in text.split()])
 
 
 def _labels(
-    path: Path, header: list[str], rows: list[Record], column: int, encoder: LabelEncoder, target: str | None
+    path: Path, header: list[str], rows: list[Row], column: int, encoder: LabelEncoder, target: str | None
 ) -> Array | None:
     columns = _label_columns(path, header, rows, column, encoder, target)
     if not columns:
         return None
-    table = [Record(line, [cells[i] if i < len(cells) else "" for i in columns]) for line, cells in rows]
+    table = [Row(row.line, [row.cell(i) for i in columns]) for row in rows]
     mark = decimal_mark(table, path)
     texts = np.array([[plain(cell, mark) for cell in row.cells] for row in table], object)
     return encoder.from_file(texts, lambda row: f"{path}: line {rows[row].line}")
 
 
 def _label_columns(
-    path: Path, header: list[str], rows: list[Record], files: int, encoder: LabelEncoder, target: str | None
+    path: Path, header: list[str], rows: list[Row], files: int, encoder: LabelEncoder, target: str | None
 ) -> list[int]:
     """Which columns hold labels, in the order of the outputs. `files` is the column of file names."""
     width = max(len(row.cells) for row in rows)
@@ -163,7 +155,7 @@ def _label_columns(
     return others
 
 
-def _index_columns(header: list[str], rows: list[Record], files: int, target: str | None) -> list[int]:
+def _index_columns(header: list[str], rows: list[Row], files: int, target: str | None) -> list[int]:
     """The columns that only number the rows. Without a header, only the first can."""
     if not header:
         return [0] if target != "1" and numbers_rows(None, _column(rows, 0)) else []

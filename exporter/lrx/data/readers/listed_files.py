@@ -5,10 +5,10 @@ from pathlib import Path
 from unicodedata import normalize
 
 from lrx.core.errors import LrxError
-from lrx.data.tabular.grid import Record
+from lrx.data.tabular.grid import Row
 
 
-def located(path: Path, rows: list[Record], column: int) -> list[str]:
+def located(path: Path, rows: list[Row], column: int) -> list[str]:
     """Each row's file, relative to the list or, if the first is only there, to the current folder."""
 
     @cache
@@ -26,7 +26,7 @@ def located(path: Path, rows: list[Record], column: int) -> list[str]:
         matches = entries(folder).get(normalize("NFC", file.name).casefold(), []) if folder else []
         return matches[0] if len(matches) == 1 else None
 
-    def find(base: Path, row: Record) -> Path | None:
+    def find(base: Path, row: Row) -> Path | None:
         try:
             return respelled(base / row.cells[column].replace("\\", "/"))
         except (OSError, ValueError):

@@ -119,7 +119,8 @@ def _start(path: Path, member: zipfile.ZipInfo) -> int:
 
 
 def _blocks(stream: IO[bytes], shape: tuple[int, ...], dtype: np.dtype[Any], limit: int | None) -> Iterator[Array]:
-    size, step = min(shape[0], limit or shape[0]), rows_per_chunk(shape, dtype)
+    size = min(shape[0], limit or shape[0])
+    step = rows_per_chunk(shape, dtype)
     if size > 256 * step:
         note(f"Unpacking {size:,} compressed rows to a temporary file. An archive from numpy.savez is read in place.")
     for first in range(0, size, step):

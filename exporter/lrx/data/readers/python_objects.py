@@ -83,9 +83,11 @@ def _split(item: Any, context: ReadContext) -> tuple[dict[str, Any], Any]:
     count = len(context.adapters)
     nested = len(item) in (1, 2) and (isinstance(item[0], Mapping) or (count > 1 and _is_group(item[0], count)))
     if nested:
-        inputs, rest = _split(item[0], context)[0], item[1:]
+        inputs = _split(item[0], context)[0]
+        rest = item[1:]
     elif len(item) in (count, count + 1):
-        inputs, rest = dict(zip(context.adapters, item, strict=False)), item[count:]
+        inputs = dict(zip(context.adapters, item, strict=False))
+        rest = item[count:]
     else:
         raise LrxError(
             f"{context.title}: gives {len(item)} values together. Expected {listed(context.adapters)}, then any labels."
@@ -136,7 +138,8 @@ def _item(item: Any, name: str, context: ReadContext) -> Batch:
         return array_batch({key: as_array(value)[None] for key, value in inputs.items()}, labels, (name,), context)
     from lrx.data.preprocessing.images import converted
 
-    adapter, where = context.only_input(), f"{context.title}: row {name}"
+    adapter = context.only_input()
+    where = f"{context.title}: row {name}"
     pixels = adapter.pixels_of(converted(image, adapter.image_channels(), where), name)
     labels = context.encoder(labels, lambda _: where) if context.encoder and labels is not None else None
     return Batch({adapter.spec.name: adapter.from_pixels(pixels[None], (name,))}, labels, (name,))
@@ -169,7 +172,8 @@ def _stream(source: Iterable[Any], context: ReadContext) -> Stream:
 
 
 def _pieces(items: Iterator[Any], context: ReadContext) -> Iterator[Batch]:
-    done, labelled = 0, set()
+    done = 0
+    labelled = set()
     for item in items:
         inputs, labels, size = _columns(item, context)
         if size == 0:

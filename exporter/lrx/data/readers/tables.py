@@ -16,10 +16,10 @@ from lrx.data.names import listed
 from lrx.data.readers.context import ReadContext
 from lrx.data.readers.disk_arrays import spool
 from lrx.data.readers.limiting import is_mixed
-from lrx.data.tabular.csv_layout import Sheet, open_sheet
-from lrx.data.tabular.grid import SAMPLE_LINES
+from lrx.data.tabular.grid import SAMPLE_ROWS
 from lrx.data.tabular.index_columns import numbers_rows
 from lrx.data.tabular.numbers import looks_numeric, plain
+from lrx.data.tabular.numeric_tables import NumericTable, open_table
 from lrx.data.tabular.totals import UnmarkedTotals
 
 BLOCK_CELLS = 1 << 16
@@ -28,35 +28,37 @@ _FEWEST_LABELS = 1000  # that --limit looks at, to see whether a table is sorted
 
 def standardization(path: PathLike, target: str | None) -> Preprocessing:
     """A training table's column names, means and population standard deviations, as scikit-learn's scaler has them."""
-    sheet = open_sheet(Path(path), [target])
-    features, label = _columns(sheet, None, target)
-    numeric = label is not None and any(looks_numeric(row.cells[label]) for row in islice(sheet.rows(), 100))
-    mean, std = _moments(sheet, [*features, label] if numeric and label is not None else features)
+    table = open_table(Path(path), [target] if target else [])
+    features, label = _columns(table, None, target)
+    numeric = label is not None and any(looks_numeric(row.cells[label]) for row in islice(table.rows(), 100))
+    mean, std = _moments(table, [*features, label] if numeric and label is not None else features)
     return Preprocessing(
-        columns=tuple(sheet.names[column] for column in features),
+        columns=tuple(table.layout.names[column] for column in features),
         mean=tuple(mean[: len(features)]),
         std=tuple(std[: len(features)]),
-        target=None if label is None else sheet.names[label],
+        target=None if label is None else table.layout.names[label],
         target_mean=mean[-1] if numeric else None,
         target_std=std[-1] if numeric else None,
     )
 
 
 def table_rows(path: Path, context: ReadContext) -> Rows:
-    adapter, preprocessing = context.only_input(), context.preprocessing
-    sheet = open_sheet(path, [preprocessing.target, *(preprocessing.columns or ())])
-    features, label = _columns(sheet, preprocessing.columns, preprocessing.target)
+    adapter = context.only_input()
+    preprocessing = context.preprocessing
+    table = open_table(path, [name for name in (preprocessing.target, *(preprocessing.columns or ())) if name])
+    features, label = _columns(table, preprocessing.columns, preprocessing.target)
     wanted = adapter.spec.shape[-1] if adapter.spec.shape and len(adapter.spec.shape) == 2 else None
     if wanted not in (None, len(features)):
+        names = listed(table.layout.names[i] for i in features)
+        way_out = "Name the label column with --target." if label is None else "Keep only the model's columns."
         raise LrxError(
-            f"{path}: has {len(features)} feature columns ({listed(sheet.names[i] for i in features)}), but the model "
-            f"takes {wanted}. " + ("Name the label column with --target." if label is None else "Give just those.")
+            f"{path}: has {len(features)} feature columns ({names}), but the model takes {wanted}. {way_out}"
         )
-    adapter.from_table(sheet.numbers([next(sheet.rows())], features), ("0",))  # refuse before the long read
-    lines, texts = ([], []) if label is None else _label_cells(sheet, label, context)
+    adapter.from_table(table.numbers([next(table.rows())], features), ("0",))  # refuse before the long read
+    lines, texts = _label_cells(table, label, context)
     kept = context.kept(len(texts), [texts]) if texts else None
     needed = context.limit if kept is None or context.limit is None else max(context.limit, int(kept[-1]) + 1)
-    cells = spool(_numbers(sheet, features, needed), (len(features),), np.dtype(np.float64))
+    cells = spool(_numbers(table, features, needed), (len(features),), np.dtype(np.float64))
     chosen = np.arange(len(cells)) if kept is None else kept
     labels = None
     if context.encoder and texts:
@@ -72,77 +74,79 @@ def table_rows(path: Path, context: ReadContext) -> Rows:
     return Rows(len(chosen), labels is not None, read)
 
 
-def _columns(sheet: Sheet, stored: tuple[str, ...] | None, target: str | None) -> tuple[list[int], int | None]:
+def _columns(table: NumericTable, stored: tuple[str, ...] | None, target: str | None) -> tuple[list[int], int | None]:
     """The features' columns in the model's order, and the target's."""
-    label = None if target is None else sheet.find(target)
+    label = None if target is None else table.layout.find(target)
     has = (
-        f"Its columns are {listed(filter(None, sheet.names))}"
-        if sheet.headed
+        f"Its columns are {listed(filter(None, table.layout.names))}"
+        if table.layout.header
         else "It has no header, so its columns go by number, from 1"
     )
     if stored is None:
         if target is not None and label is None:
-            raise LrxError(f"{sheet.path}: has no column {target!r}. {has}. Name one with --target.")
-        features = [i for i in range(_index_columns(sheet), len(sheet.names)) if i != label]
-        if not features or not all(sheet.names[i] for i in features):
-            raise LrxError(f"{sheet.path}: expected feature columns, each with a name. {has}.")
-        stored = tuple(sheet.names[i] for i in features)
-    found = [sheet.find(name) for name in stored]
+            raise LrxError(f"{table.path}: has no column {target!r}. {has}. Name one with --target.")
+        features = [i for i in range(_index_columns(table), len(table.layout.names)) if i != label]
+        if not features or not all(table.layout.names[i] for i in features):
+            raise LrxError(f"{table.path}: has no feature columns, or one without a name. {has}. Correct the header.")
+        stored = tuple(table.layout.names[i] for i in features)
+    found = [table.layout.find(name) for name in stored]
     if missing := [name for name, column in zip(stored, found, strict=True) if column is None]:
-        raise LrxError(f"{sheet.path}: lacks the model's column(s) {listed(missing)}. {has}. Correct the header.")
+        raise LrxError(f"{table.path}: lacks the model's column(s) {listed(missing)}. {has}. Correct the header.")
     if label is not None and label in found:
         raise LrxError(f"--target {target}: is one of the model's features. Name the column of the labels.")
     if target is not None and label is None:
-        if not sheet.headed and len(sheet.names) > len(stored):
-            raise LrxError(f"{sheet.path}: has no column {target!r}. {has}. Name one with --target.")
-        note(f"{sheet.path}: has no column {target!r}, so it is read without labels.")
+        if not table.layout.header and len(table.layout.names) > len(stored):
+            raise LrxError(f"{table.path}: has no column {target!r}. {has}. Name one with --target.")
+        note(f"{table.path}: has no column {target!r}, so it is read without labels.")
     return [column for column in found if column is not None], label
 
 
-def _index_columns(sheet: Sheet) -> int:
+def _index_columns(table: NumericTable) -> int:
     """How many columns at the left only number or name the rows."""
-    rows = list(islice(sheet.rows(), SAMPLE_LINES))
-    for column, name in enumerate(sheet.names):
+    rows = list(islice(table.rows(), SAMPLE_ROWS))
+    for column, name in enumerate(table.layout.names):
         if name and not numbers_rows(name, [row.cells[column] for row in rows]):
             return column
     return 0
 
 
-def _numbers(sheet: Sheet, columns: list[int], limit: int | None = None) -> Iterator[Array]:
+def _numbers(table: NumericTable, columns: list[int], limit: int | None = None) -> Iterator[Array]:
     """Those columns of the first `limit` rows, in blocks."""
     left_out: list[int] = []
-    rows = islice(sheet.rows(left_out), limit)
+    rows = islice(table.rows(left_out), limit)
     unmarked = UnmarkedTotals(len(columns))
     last_line = 0
     count = 0
-    while block := list(islice(rows, max(1, BLOCK_CELLS // len(sheet.names)))):
-        values = sheet.numbers(block, columns)
+    while block := list(islice(rows, max(1, BLOCK_CELLS // len(table.layout.names)))):
+        values = table.numbers(block, columns)
         unmarked.add(values)
         last_line = block[-1].line
         count += len(block)
         yield values
     if count != limit:  # otherwise the last row read need not be the table's
-        unmarked.refuse_if_found(sheet.path, last_line)
+        unmarked.refuse_if_found(table.path, last_line)
     if left_out:
-        note(f"{sheet.path}: passed over the totals on line {listed(left_out)}.")
+        note(f"{table.path}: the totals on line {listed(left_out)} are not inputs, so they are left out.")
 
 
-def _label_cells(sheet: Sheet, column: int, context: ReadContext) -> tuple[list[int], list[str]]:
+def _label_cells(table: NumericTable, column: int | None, context: ReadContext) -> tuple[list[int], list[str]]:
     """The rows' lines and labels, as far as the job or --limit has a use for them."""
     lines: list[int] = []
     texts: list[str] = []
-    for row in sheet.rows() if context.encoder or context.limit else ():
+    if column is None or not (context.encoder or context.limit):
+        return lines, texts
+    for row in table.rows():
         lines.append(row.line)
-        texts.append(plain(row.cells[column], sheet.mark))
+        texts.append(plain(row.cells[column], table.decimal_mark))
         if context.limit and len(texts) == max(context.limit + 1, _FEWEST_LABELS) and is_mixed(texts):
             return lines[: context.limit], texts[: context.limit]
     return lines, texts
 
 
-def _moments(sheet: Sheet, columns: list[int]) -> tuple[list[float], list[float]]:
+def _moments(table: NumericTable, columns: list[int]) -> tuple[list[float], list[float]]:
     from sklearn.preprocessing import StandardScaler
 
     scaler = StandardScaler()
-    for block in _numbers(sheet, columns):
+    for block in _numbers(table, columns):
         scaler.partial_fit(block)
     return scaler.mean_.tolist(), scaler.scale_.tolist()

@@ -1,39 +1,112 @@
-"""Lines and cells of the text files that people save: class lists, label lists and tables."""
+"""Any CSV, Excel or Parquet file as one kind of grid: rows of text cells, each with its line number."""
 
 import csv
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
 from functools import partial
 from itertools import islice, tee
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from lrx.core.errors import LrxError
 from lrx.core.files import existing_file
-from lrx.data.tabular.typed_files import has_typed_cells, typed_lines
+from lrx.data.tabular.typed_files import has_typed_cells, typed_rows
 
-MAX_TEXT_BYTES = 4 << 30
-SEPARATORS = ("\t", ";", "|", ",")  # commas last: they also occur inside numbers and names
-SAMPLE_LINES = 200  # how much of a file decides its layout
+MAX_FILE_BYTES = 4 << 30
+SAMPLE_ROWS = 200  # how much of a file decides its layout
+_SEPARATORS = ("\t", ";", "|", ",", " ")  # commas and spaces come last, because they also occur inside cells
+_SPACED_DECIMAL_COMMAS = re.compile(r"([^\s,]+ +)?[-+−\d.eE]+(,[-+\deE]+)?( +[-+−\d.eE]+(,[-+\deE]+)?)+")
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
 _BLOCK_BYTES = 1 << 16
 
+CellTest = Callable[[str], bool]
 
-class Record(NamedTuple):
+
+class Row(NamedTuple):
     line: int
     cells: list[str]
 
+    @property
+    def is_comment(self) -> bool:
+        """`# note` is a comment, but `#3` may be a name."""
+        return self.cells[0] == "#" or self.cells[0].startswith("# ")
 
-def lines(path: Path) -> Iterator[str]:
-    """The lines of a text file, or the rows of a workbook or Parquet file with tabs between their cells."""
-    size = existing_file(path).stat().st_size
-    if size > MAX_TEXT_BYTES:
-        raise LrxError(
-            f"{path}: is {size / 2**30:.1f} GiB, and the limit is {MAX_TEXT_BYTES / 2**30:g} GiB. "
-            "Split it, or save it as an .npz."
-        )
+    def cell(self, column: int) -> str:
+        return self.cells[column] if column < len(self.cells) else ""
+
+
+@dataclass(frozen=True)
+class Grid:
+    path: Path
+    separator: str | None = None  # a space stands for any blanks; with None, each line of a text file is one cell
+
+    def rows(self) -> Iterator[Row]:
+        """The rows that hold anything, without blanks around their cells or empty cells at their end."""
+        if existing_file(self.path).stat().st_size > MAX_FILE_BYTES:
+            limit = MAX_FILE_BYTES >> 30
+            raise LrxError(f"{self.path}: is larger than the limit of {limit} GiB. Split it, or save it as an .npz.")
+        for line, padded in enumerate(typed_rows(self.path), 1) if has_typed_cells(self.path) else self._split_lines():
+            cells = [cell.strip() for cell in padded]
+            while cells and not cells[-1]:
+                cells.pop()
+            if cells:
+                yield Row(line, cells)
+
+    def sample(self) -> list[Row]:
+        return list(islice(self.rows(), SAMPLE_ROWS))
+
+    def _split_lines(self) -> Iterator[tuple[int, list[str]]]:
+        """Uses `csv`, because pandas and pyarrow let a stray quote swallow the rows below it without an error."""
+        if self.separator is None:
+            yield from enumerate(([line] for line in text_lines(self.path)), 1)
+            return
+        lines, again = tee(text_lines(self.path))
+        reader = _csv_reader(lines, self.separator)
+        line = 1
+        try:
+            for cells in reader:
+                spanned = list(islice(again, reader.line_num - line + 1))
+                if len(spanned) > 1:
+                    next(_csv_reader(spanned, self.separator, strict=True))
+                yield line, cells
+                line += len(spanned)
+        except csv.Error as error:
+            raise LrxError(
+                f"{self.path}: line {line} cannot be split into cells ({error}). Check that its quotes are closed."
+            ) from None
+
+
+def open_grid(path: Path, is_value: CellTest) -> Grid:
+    """The file, split by the first separator that gives most of its lines a cell that `is_value`."""
     if has_typed_cells(path):
-        yield from typed_lines(path)
-        return
+        return Grid(path, "\t")
+    lines = [row.cells[0] for row in Grid(path).sample() if not row.is_comment]
+    splits = {separator: [_split(line, separator) for line in lines] for separator in _SEPARATORS}
+    if all(map(_SPACED_DECIMAL_COMMAS.fullmatch, lines[1:][-3:] or lines)):
+        del splits[","]  # as in "1,5 2,5"
+    valued = {mark: [i for i, cells in enumerate(rows) if any(map(is_value, cells))] for mark, rows in splits.items()}
+    data_lines = len(set().union(*valued.values()))
+    for separator, rows in splits.items():
+        if 0 < data_lines <= 2 * sum(len(rows[i]) > 1 for i in valued[separator]):
+            return Grid(path, separator)
+    return Grid(path)
+
+
+def _split(line: str, separator: str) -> list[str]:
+    try:
+        return [cell.strip() for cell in next(_csv_reader([line], separator))]
+    except csv.Error:  # with the wrong separator, a long line is too much for one cell
+        return []
+
+
+def _csv_reader(lines: Iterable[str], separator: str, *, strict: bool = False) -> Any:
+    if separator == " ":
+        lines = (line.replace("\t", " ").strip() for line in lines)
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+
+
+def text_lines(path: Path) -> Iterator[str]:
     try:
         with path.open(encoding=_encoding(path)) as file:
             yield from file
@@ -54,48 +127,3 @@ def _encoding(path: Path) -> str:
                 break
         sample = block + file.read(_BLOCK_BYTES)
     return chardet.detect(sample, include_encodings=_ENCODINGS)["encoding"] or "utf-8"
-
-
-def sample_lines(path: Path) -> list[str]:
-    return list(islice(lines(path), SAMPLE_LINES))
-
-
-def is_comment(text: str) -> bool:
-    """Whether a line, or a row's first cell, opens a comment. `#3` may be a name."""
-    return text == "#" or text.startswith("# ")
-
-
-def split(line: str, separator: str) -> list[str]:
-    """One line's cells, for trying a separator out. With the wrong one, a long line is too much for one cell."""
-    try:
-        return _trimmed(next(csv.reader([_blanked(line, separator)], delimiter=separator, skipinitialspace=True)))
-    except csv.Error:
-        return []
-
-
-def records(path: Path, separator: str) -> Iterator[Record]:
-    """The rows that hold anything, without padding or empty cells at their end. A space stands for any blanks."""
-    text, again = tee(_blanked(line, separator) for line in lines(path))
-    reader = partial(csv.reader, delimiter=separator, skipinitialspace=True)
-    rows, line = reader(text), 1
-    try:
-        for row in rows:
-            spanned = list(islice(again, rows.line_num - line + 1))
-            if len(spanned) > 1:  # a stray quote would swallow the rows below it
-                next(reader(spanned, strict=True))
-            if cells := _trimmed(row):
-                yield Record(line, cells)
-            line += len(spanned)
-    except csv.Error as error:
-        raise LrxError(f"{path}: line {line} cannot be split into cells ({error}). Check its quotes.") from None
-
-
-def _blanked(line: str, separator: str) -> str:
-    return line.replace("\t", " ").strip() if separator == " " else line
-
-
-def _trimmed(row: list[str]) -> list[str]:
-    cells = [cell.strip() for cell in row]
-    while cells and not cells[-1]:
-        cells.pop()
-    return cells

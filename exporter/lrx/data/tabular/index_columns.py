@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from lrx.data.names import folded
-from lrx.data.tabular.grid import Record
+from lrx.data.tabular.grid import Row
 
 _UNNAMED = re.compile(r"Unnamed: \d+(\.\d+)*|\.\.\.\d+")  # what pandas and readr call a column without a name
 _INDEX_NAMES = ("index", "level 0", "idx", "id", "row", "row id", "rowid", "row.names", "#", "no", "no.", "nr")
 _FEWEST_SHUFFLED = 8  # fewer distinct numbers than this are as likely to be labels
 
 
-def column_names(header: list[str], rows: Sequence[Record]) -> list[str]:
+def column_names(header: list[str], rows: Sequence[Row]) -> list[str]:
     """The header's name for each column of `rows`, or "" where it has none. R leaves its row names out of it."""
     names = ["" if _UNNAMED.fullmatch(cell) else cell for cell in header]
     if names and rows and all(len(row.cells) == len(names) + 1 for row in rows):

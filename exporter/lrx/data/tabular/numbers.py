@@ -3,10 +3,14 @@
 import math
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
+
 from lrx.core.errors import LrxError
-from lrx.data.tabular.grid import Record
+from lrx.core.tensors import Array
+from lrx.data.tabular.grid import Row
 
 _NUMBER = re.compile(r"[-+−]?(\d+|(?=[.,]\d))([.,'’\s]\d+)*[.,]?([eE][-+−]?\d+)?")
 _EITHER = re.compile(r"[-+−]?[1-9]\d{0,2}[.,]\d{3}")  # 1,234: a thousand, or one and a bit
@@ -29,7 +33,7 @@ def looks_numeric(cell: str) -> bool:
     return bool(_NUMBER.fullmatch(cell))
 
 
-def decimal_mark(rows: Iterable[Record], path: Path) -> str:
+def decimal_mark(rows: Iterable[Row], path: Path) -> str:
     """The mark of the first number that can be read in only one way. `number` then holds the others to it."""
     doubt = None
     for line, cells in rows:
@@ -55,6 +59,15 @@ def number(cell: str, mark: str) -> float:
         return float(cell.translate(_PLAIN[mark])) if _WRITTEN[mark].fullmatch(cell) else math.nan
     except ValueError:
         return math.nan
+
+
+def numbers(cells: list[str], mark: str) -> Array:
+    """`number` of each cell. NumPy converts them all at once, unless one has grouped digits or is no number."""
+    text = "".join(cells)
+    if "_" not in text and (mark == "." or "." not in text):
+        with suppress(ValueError):
+            return np.array(cells if mark == "." else [cell.replace(",", ".") for cell in cells], np.float64)
+    return np.array([number(cell, mark) for cell in cells])
 
 
 def plain(cell: str, mark: str) -> str:

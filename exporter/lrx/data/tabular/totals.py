@@ -8,7 +8,7 @@ import numpy as np
 
 from lrx.core.errors import LrxError
 from lrx.core.tensors import Array
-from lrx.data.tabular.grid import Record
+from lrx.data.tabular.grid import Row
 
 _SUMS = r"(\w+ )?(sub[- ]?)?(totals?|sums?)|totale|totaal|summe|gesamt|somme|suma|σ|∑"
 _MEANS = r"(\w+ )?(means?|averages?|avg)|median|mittelwert|moyenne"
@@ -17,15 +17,15 @@ _SUMMARY = re.compile(rf"((?P<sum>{_SUMS})|(?P<mean>{_MEANS})|{_OTHERS})[.:]?( \
 _MOST_FOOT_ROWS = 12
 
 
-def without_totals(rows: Iterable[Record], path: Path, left_out: list[int] | None = None) -> Iterator[Record]:
+def without_totals(rows: Iterable[Row], path: Path, left_out: list[int] | None = None) -> Iterator[Row]:
     """`rows`, less those at the foot that start with a word such as 'Total' or 'Mean'. `left_out` gets their lines.
 
     'Average' or 'Max' may also be a grade or a name, which it is taken to be once it has occurred among the inputs.
     """
-    held: list[tuple[Record, re.Match[str]]] = []
+    held: list[tuple[Row, re.Match[str]]] = []
     ordinary: set[str] = set()
 
-    def released() -> Iterator[Record]:
+    def released() -> Iterator[Row]:
         for row, word in held:
             if word["sum"]:
                 raise LrxError(

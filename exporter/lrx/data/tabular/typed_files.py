@@ -1,4 +1,4 @@
-"""Excel workbooks and Parquet files, as the lines of tab-separated text that the readers of tables and lists take."""
+"""The rows of Excel workbooks and Parquet files, with their cells as text."""
 
 import re
 from collections.abc import Iterable, Iterator
@@ -23,11 +23,11 @@ def has_typed_cells(path: Path) -> bool:
     return is_parquet(path) or path.suffix.lower() in _WORKBOOK_SUFFIXES
 
 
-def typed_lines(path: Path) -> Iterator[str]:
-    """One line for each row, empty ones included, so that a line's number is its row's in the worksheet."""
+def typed_rows(path: Path) -> Iterator[list[str]]:
+    """Empty rows are included, so that each row keeps its number in the worksheet."""
     try:
         for row in _parquet_rows(path) if is_parquet(path) else _workbook_rows(path):
-            yield "\t".join(map(_cell_text, row)) + "\n"
+            yield [_cell_text(value) for value in row]
     except (LrxError, MemoryError):
         raise
     except Exception as error:  # a damaged archive can raise nearly anything
@@ -39,8 +39,7 @@ def typed_lines(path: Path) -> Iterator[str]:
 def _cell_text(value: object) -> str:
     if isinstance(value, int | float):
         return str(value).removesuffix(".0")
-    text = "" if value is None else re.sub(r"[\t\r\n]", " ", str(value))
-    return '"' + text.replace('"', '""') + '"' if re.search(r'[",;|]', text) else text
+    return "" if value is None else re.sub(r"[\t\r\n]", " ", str(value))
 
 
 def _parquet_rows(path: Path) -> Iterator[Iterable[object]]:

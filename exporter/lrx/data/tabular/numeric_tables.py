@@ -1,0 +1,111 @@
+"""A grid as a table of numbers: its header, its decimal mark, and its cells as float64."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from lrx.core.errors import LrxError
+from lrx.core.progress import note
+from lrx.core.tensors import Array
+from lrx.data.names import folded, listed
+from lrx.data.tabular.csv_layout import Layout, find_layout
+from lrx.data.tabular.grid import SAMPLE_ROWS, Row, open_grid
+from lrx.data.tabular.numbers import decimal_mark, is_truth_value, looks_numeric, number, numbers
+from lrx.data.tabular.totals import without_totals
+from lrx.data.tabular.typed_files import has_typed_cells, is_parquet
+
+_MISSING = ("NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "?", "inf", "-inf")
+
+
+@dataclass(frozen=True)
+class NumericTable:
+    path: Path
+    layout: Layout
+    decimal_mark: str
+
+    def rows(self, totals: list[int] | None = None) -> Iterator[Row]:
+        """The rows of data, each with a cell for every column. `totals` gets the lines of totals that are left out."""
+        width = len(self.layout.names)
+        for row in without_totals(self.layout.rows(), self.path, totals):
+            missing = width - len(row.cells)
+            if missing < 0 or (missing and self.layout.grid.separator == " "):
+                raise LrxError(
+                    f"{self.path}: line {row.line} has {len(row.cells)} cells, but the table has {width} columns. "
+                    "Check the header and that line's separators."
+                )
+            yield Row(row.line, row.cells + [""] * missing) if missing else row
+
+    def numbers(self, rows: Sequence[Row], columns: Sequence[int]) -> Array:
+        """Those cells as float64 [rows, columns]."""
+        cells = [row.cells[column] for row in rows for column in columns]
+        values = numbers(cells, self.decimal_mark).reshape(len(rows), len(columns))
+        for row, place in np.argwhere(~np.isfinite(values))[:1]:
+            cell = rows[row].cells[columns[place]]
+            found = f"has {cell[:80]!r}, not a finite number" if cell else "is empty"
+            style = f" with the file's decimal mark, {self.decimal_mark!r}" if looks_numeric(cell) else ""
+            raise LrxError(
+                f"{self.path}: line {rows[row].line}, column {self.layout.names[columns[place]]!r} {found}{style}. "
+                "Correct the cell, remove its line or column, or name a column of labels with --target."
+            )
+        return values
+
+
+def open_table(path: Path, expected: Sequence[str]) -> NumericTable:
+    """The `expected` names of columns help to tell the header from titles, comments and data."""
+    layout = find_layout(open_grid(path, _is_value), _is_value, expected, partial(_is_header, path, expected))
+    data = list(without_totals(islice(layout.rows(), SAMPLE_ROWS), path))
+    if not any(_is_value(cell) for row in data for cell in row.cells):
+        raise LrxError(
+            f"{path}: holds neither rows of numbers nor image file names. Expected a table, a label list, "
+            "an .npz, an .npy, an image or a folder of images."
+        )
+    if any(map(_is_value, layout.header)) and not is_parquet(path) and not _names_any(layout.header, expected):
+        note(f"{path}: the row {listed(layout.header, 5)} is taken as the header. If it is data, add one above it.")
+    # In a workbook, 1.234 is never a thousand. Only numbers that are stored as text can have decimal commas.
+    points = has_typed_cells(path) and any("." in cell and looks_numeric(cell) for row in data for cell in row.cells)
+    return NumericTable(path, layout, "." if points else decimal_mark(layout.rows(), path))
+
+
+def _is_value(cell: str) -> bool:
+    """Missing values count, so that a first row with gaps is reported instead of passing for a header."""
+    return looks_numeric(cell) or cell in _MISSING or is_truth_value(cell)
+
+
+def _names_any(cells: list[str], expected: Sequence[str]) -> bool:
+    """Whether the cells name an expected column. Numbers up to their count may be places in a table without header."""
+    words = {folded(name) for name in expected if not looks_numeric(name)}
+    numeric = {name for name in expected if looks_numeric(name)}
+    places = {str(column + 1) for column in range(len(cells))}
+    return not words.isdisjoint(map(folded, cells)) or (bool(numeric - places) and numeric <= set(cells))
+
+
+def _is_header(path: Path, expected: Sequence[str], row: Row, below: list[Row]) -> bool:
+    """Whether a first row of numbers is a header: pandas' 0, 1, 2, or years or wavelengths."""
+    numeric = [cell for cell in row.cells if looks_numeric(cell)]
+    from_pandas = len(numeric) + (not row.cells[0]) > 2 and numeric == [str(i) for i in range(len(numeric))]
+    in_parquet = is_parquet(path) and row.line == 1
+    return in_parquet or from_pandas or _names_any(row.cells, expected) or _is_scale(row, below)
+
+
+def _is_scale(row: Row, below: list[Row]) -> bool:
+    """Whether a row's numbers rise or fall throughout, and are unlike those below them."""
+    alike = [row, *(other for other in below if len(other.cells) == len(row.cells))]
+    values = np.array([[number(cell.replace(",", "."), ".") for cell in each.cells] for each in alike])
+    values = values[:, np.isfinite(values[0])]
+    values = values[np.isfinite(values).all(axis=1)]
+    if values.shape[0] < 4 or values.shape[1] < 2:
+        return False
+    first = values[0]
+    rest = values[1:]
+    steps = np.diff(first)
+    if not ((steps > 0).all() or (steps < 0).all()):
+        return False
+    far_off = np.abs(first - rest.mean(axis=0)) > 3 * np.ptp(rest, axis=0)
+    evenly_spaced = (np.diff(values, 2) == 0).all(axis=1)
+    counts = evenly_spaced[0] and (first % 1 == 0).all()
+    among_fractions = (rest % 1 != 0).any(axis=1).all() and (len(first) > 2 or first.tolist() == [0, 1])
+    return bool(far_off.all() or (counts and (among_fractions or (len(first) > 4 and not evenly_spaced[1:].any()))))
