@@ -108,9 +108,9 @@ def export(
         require_same_origin(path, origin)
     named = with_classes(named, classes)
     arrays = _read_example(Path(example)) if isinstance(example, str | os.PathLike) else example
-    preprocessing = named if standardize is None else _standardized(standardize, named, kind)
 
     with isolated():
+        preprocessing = named if standardize is None else _standardized(standardize, named, kind)
         with stage("Starting PyTorch"):
             from lrx.pytorch import stages
             from lrx.pytorch.flat_model import reproducible
