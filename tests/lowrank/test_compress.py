@@ -9,6 +9,7 @@ import torch.utils.flop_counter
 from torch import nn
 
 import lrx
+from lrx.graph.extraction import Segments
 from lrx.graph.files import load
 from lrx.graph.layers import find_layers, find_norms
 from lrx.lowrank import costs, job, refit, speed
@@ -66,7 +67,7 @@ def test_a_budget_that_a_gpus_timings_rule_out_suggests_the_cpu(digits, monkeypa
 def test_the_stopwatch_times_a_layer_and_its_pair(digits):
     source = load(digits.model)
     layers = find_layers(source)
-    watch = speed.Stopwatch(source, costs.footprints(source, layers, {"input": digits.x[:2]}), CPU)
+    watch = speed.Stopwatch(Segments(source), costs.footprints(source, layers, {"input": digits.x[:2]}), CPU)
     assert min(watch._race(layers[1], Pair(8, costs.Form.SPATIAL))) > 0
 
 

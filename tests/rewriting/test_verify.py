@@ -10,7 +10,7 @@ from typer.testing import CliRunner
 import lrx
 from lrx.cli.main import app
 from lrx.core.drop import Drop
-from lrx.rewriting import search
+from lrx.rewriting.drop_limit import DropLimit
 from tests.graphs import normal, run, saved, truncated
 
 TWICE = "g (float[N, 32] x) => (float[N, 32] y) { h = MatMul(x, w) r = Relu(h) y = MatMul(r, w) }"
@@ -45,7 +45,7 @@ def test_max_drop_refuses_data_too_small_to_show_the_drop(digits):
 
 
 def test_max_drop_never_writes_a_model_that_fails_on_the_other_half(digits, monkeypatch):
-    monkeypatch.setattr(search, "_safely_within", lambda *_: True)  # a search that is always lucky
+    monkeypatch.setattr(DropLimit, "_has_margin", lambda *_: True)  # a search that is always lucky
     result = lrx.rewrite(digits.model, max_drop=2, force=True, data=digits.test)
     assert result.measured.drop <= 2 and lrx.check(result.output, digits.test, against=digits.model).drop < 4
     monkeypatch.setattr(Drop, "within", lambda *_: False)

@@ -17,23 +17,26 @@ from lrx.runtime.tolerance import same_values
 
 def canonical(source: Model, file: Path) -> Model:
     """An equivalent model in opset 11 or later, with its layers' weights stored and the batch first in every input."""
-    model = _in_a_newer_opset(source, file) if 0 < source.opset < OLDEST_OPSET else source
+    model = in_opset_from(OLDEST_OPSET, source, file)
     model = with_batch_first(with_weights_folded(without_weight_inputs(model), _constant_outputs))
     return source if model is source else with_fingerprint_of(source, model)
 
 
-def _in_a_newer_opset(old: Model, file: Path) -> Model:
+def in_opset_from(opset: int, old: Model, file: Path) -> Model:
+    """The model, converted to `opset` if its own is older."""
+    if not 0 < old.opset < opset:
+        return old
     try:
-        new = converted(old)
+        new = converted(old, opset)
         _require_same_outputs(with_batch_first(old), with_batch_first(new))
     except OutOfMemoryError:
         raise
     except LrxError as error:
         raise LrxError(
-            f"{file}: has opset {old.opset}, where lrx needs {OLDEST_OPSET} or later, and cannot be converted: "
+            f"{file}: has opset {old.opset}, where lrx needs {opset} or later, and cannot be converted: "
             f"{error}. Export it again with a newer opset."
         ) from error
-    note(f"{file} has opset {old.opset}, so it is read as opset {OLDEST_OPSET}.")
+    note(f"{file} has opset {old.opset}, so it is read as opset {opset}.")
     return new
 
 

@@ -10,7 +10,7 @@ from lrx.core.errors import LrxError
 from lrx.core.tensors import Feeds
 from lrx.data.batch import Batch, regrouped
 from lrx.data.dataset import Dataset
-from lrx.evaluate.shapes import one_input_bytes
+from lrx.evaluate.shapes import input_bytes, one_input_bytes
 from lrx.graph.model import Model
 from lrx.runtime.context import Context
 
@@ -18,6 +18,7 @@ _MOST_INPUTS = 16_384
 _MOST_BYTES = 2**29  # about 900 ImageNet images
 _FEWEST_INPUTS = 20
 _HELD_OUT_SHARE = 0.1
+_SEARCH_SHARE = 0.4
 _FEWEST_HELD_OUT = 10
 _MOST_HELD_OUT = 512
 
@@ -30,9 +31,17 @@ class Calibration:
     inputs: int  # in `batches`, mirror images aside
     digests: frozenset[bytes]  # of the inputs in `batches`
 
+    def up_to(self, size: int, share: float = 1.0) -> list[Feeds]:
+        """The first batches: as many as hold `size` bytes and are at most `share` of all, but at least one."""
+        count = min(size // input_bytes(self.batches[0]), int(share * len(self.batches)))
+        return self.batches[: max(count, 1)]
 
-def draw_calibration(data: Dataset, model: Model, context: Context) -> Calibration:
-    """Copies of an input count once, so none is both fitted on and held out. Images are also used mirrored."""
+
+def draw_calibration(data: Dataset, model: Model, context: Context, *, for_search: bool = False) -> Calibration:
+    """Copies of an input count once, so none is both fitted on and held out. Images are also used mirrored.
+
+    `for_search` holds out enough to search on.
+    """
     most = int(np.clip(_MOST_BYTES // one_input_bytes(model), 64, _MOST_INPUTS))
     drawn = data.shuffled(most, context.batch_size, context.rng())
     rows = {digest(row): row for row in regrouped(context.progress.track(drawn, "Reading the calibration data"), 1)}
@@ -44,6 +53,8 @@ def draw_calibration(data: Dataset, model: Model, context: Context) -> Calibrati
         )
     batch_size = model.fixed_batch or min(context.batch_size, len(rows) // 20)
     cut = int(np.clip(round(_HELD_OUT_SHARE * len(rows)), _FEWEST_HELD_OUT, _MOST_HELD_OUT))
+    if for_search:
+        cut = max(min(round(_SEARCH_SHARE * len(rows)), len(rows) - (model.fixed_batch or 0)), cut)
     held_out = list(rows.values())[:cut]
     fitted = list(rows.values())[cut:]
     batches = [b.inputs for b in regrouped(fitted, batch_size) if len(b) == batch_size or not model.fixed_batch]

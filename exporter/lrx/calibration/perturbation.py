@@ -1,6 +1,6 @@
 """Perturbing one layer's output, to see how far the model's output moves."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
@@ -10,8 +10,6 @@ from lrx.evaluate.shapes import measure_shapes
 from lrx.graph.layers import Layer
 from lrx.graph.model import Model
 from lrx.runtime.context import Context
-
-Perturbation = Callable[[Array], Array]
 
 _BLOCK = 8  # layers in each session that runs the rest of the model
 _NOISE = 0.1  # of a layer's typical output
@@ -34,8 +32,8 @@ class Downstream:
         self._runners: dict[int, Runner] = {}
         self._exact: list[Feeds] = []
 
-    def output_error(self, index: int, states: Sequence[Feeds]) -> Callable[[Perturbation], float]:
-        """A function from a perturbation of layer `index`'s output, which `states` hold, to the error it causes."""
+    def output_error(self, index: int, states: Sequence[Feeds]) -> Callable[[Iterable[Array]], float]:
+        """A function from other outputs of layer `index`, one for each of `states`, to the error that they cause."""
         name = self._layers[index].output
         block = index // _BLOCK
         finish_block = self._cache.runner(self._ends[block], states[0])
@@ -46,8 +44,8 @@ class Downstream:
 
         self._exact += [run(state) for state in states[len(self._exact) :]]
 
-        def error(perturb: Perturbation) -> float:
-            changed = (state | {name: perturb(state[name]).astype(state[name].dtype)} for state in states)
+        def error(outputs: Iterable[Array]) -> float:
+            changed = (s | {name: output.astype(s[name].dtype)} for s, output in zip(states, outputs, strict=True))
             return float(np.mean([_distance(run(s), exact) for s, exact in zip(changed, self._exact, strict=False)]))
 
         return error
@@ -82,8 +80,8 @@ def first_token_shares(model: Model, layers: Sequence[Layer], batch: Feeds, cont
         noise = _NOISE * np.median(y.std(axis=-1)) * rng.standard_normal(y.shape, np.float32)
         is_first = (np.arange(y.shape[1]) == 0)[:, None]
         error = downstream.output_error(index, [state])
-        first = error((noise * is_first).__add__)
-        rest = error((noise * ~is_first).__add__)
+        first = error([y + noise * is_first])
+        rest = error([y + noise * ~is_first])
         shares[layer.name] = _FIRST_TOKEN_LIMIT * first / (first + rest or 1.0)
     return shares
 

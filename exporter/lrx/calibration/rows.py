@@ -49,3 +49,13 @@ def _padding(layer: Layer, sizes: tuple[int, ...], needed: list[int]) -> list[tu
         return halves if mode == b"SAME_UPPER" else [(after, before) for before, after in halves]
     pads = layer.attrs.get("pads", [0] * 2 * axes)
     return list(zip(pads[:axes], pads[axes:], strict=True))
+
+
+def kernel_as_matrix(kernel: Array) -> Array:
+    """[outputs, features], from [outputs, inputs, *window], with the columns in the order of `input_rows`."""
+    return kernel.transpose(0, *range(kernel.ndim - 1, 0, -1)).reshape(len(kernel), -1)
+
+
+def matrix_as_kernel(matrix: Array, shape: tuple[int, ...]) -> Array:
+    """The reverse, for a kernel of this shape."""
+    return matrix.reshape(shape[0], *shape[:0:-1]).transpose(0, *range(len(shape) - 1, 0, -1))

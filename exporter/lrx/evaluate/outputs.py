@@ -117,5 +117,5 @@ def _probe_feeds(model: Model, scale: float) -> Feeds:
 def _require_fit(task: Task, shape: Shape) -> None:
     if not definition_of(task).fits(shape):
         raise LrxError(
-            f"--task {task}: does not fit a model that gives {list(shape)} for each input. See docs/mcbn.md."
+            f"--task {task}: does not fit a model that gives {list(shape)} for each input. See docs/checking.md."
         )

@@ -17,7 +17,7 @@ from lrx.graph.names import UniqueNames
 from lrx.graph.round_trip import RoundTrip
 from lrx.graph.traversal import upstream
 
-_AXES_BECAME_AN_INPUT = {"ReduceSum": 13, "Unsqueeze": 13, "ReduceMean": 18}  # in this opset
+_AXES_BECAME_AN_INPUT = {"ReduceSum": 13, "Unsqueeze": 13, "ReduceMean": 18, "ReduceMax": 18, "ReduceMin": 18}
 
 
 class GraphEditor:

@@ -180,11 +180,12 @@ def _layer(editor: GraphEditor, node: gs.Node, varying: set[str], names: UniqueN
     layer = replace(layer, weight=found)
     if node.op == "ConvTranspose":
         return replace(layer, skip_reason="it is a transposed convolution")
-    if node.attrs.get("group", 1) > 1:
-        return replace(layer, skip_reason="it is a grouped or depthwise convolution")
     if node.inputs[0].name not in varying:
         return replace(layer, skip_reason="its input is a constant")
-    return replace(layer, bias=_bias(editor, node, layer.shape[0]))
+    layer = replace(layer, bias=_bias(editor, node, layer.shape[0]))
+    if node.attrs.get("group", 1) > 1:
+        return replace(layer, skip_reason="it is a grouped or depthwise convolution")
+    return layer
 
 
 def _bias(editor: GraphEditor, node: gs.Node, outputs: int) -> Array | None:

@@ -1,4 +1,4 @@
-"""Converting a model with an old opset to the oldest opset in which the nodes that lrx adds are valid."""
+"""Converting a model to a newer opset, in which the nodes that lrx adds are valid."""
 
 from collections.abc import Container
 from typing import Any
@@ -10,23 +10,22 @@ from lrx.core.errors import LrxError, first_line
 from lrx.graph.model import STANDARD_DOMAINS, Model, copied, nested_nodes
 
 OLDEST_OPSET = 11
-_OLDEST_IR_VERSION = 6
 
 
-def converted(model: Model) -> Model:
-    """`model` in `OLDEST_OPSET`.
+def converted(model: Model, opset: int) -> Model:
+    """`model` in a newer `opset`.
 
     onnx's converter loses metadata and copies weights. So it is given the large weights as inputs, and only the nodes
     and new initializers are taken from its result.
     """
     bare = copied(model.proto)
-    bare.ir_version = max(bare.ir_version, _OLDEST_IR_VERSION)
+    bare.ir_version = max(bare.ir_version, helper.find_min_ir_version_for([helper.make_opsetid("", opset)]))
     large = [model.initializers[name] for name in model.blobs]
     _keep_only(bare.graph.initializer, model.initializers.keys() - model.blobs.keys())
     _keep_only(bare.graph.input, {spec.name for spec in model.inputs})
     bare.graph.input.extend(helper.make_tensor_value_info(each.name, each.data_type, each.dims) for each in large)
     try:
-        graph = version_converter.convert_version(bare, OLDEST_OPSET).graph
+        graph = version_converter.convert_version(bare, opset).graph
     except Exception as error:  # its errors share no base class
         raise LrxError(f"onnx's converter fails on it ({first_line(error).rpartition('failed: ')[2]})") from error
 
@@ -39,8 +38,8 @@ def converted(model: Model) -> Model:
     proto.ir_version = bare.ir_version
     for entry in proto.opset_import:
         if entry.domain in STANDARD_DOMAINS:
-            entry.version = OLDEST_OPSET
-    for node in proto.graph.node:
+            entry.version = opset
+    for node in proto.graph.node if model.opset < OLDEST_OPSET else ():
         for each in (node, *nested_nodes(node)):
             if each.op_type == "Resize" and each.domain in STANDARD_DOMAINS:
                 _keep_old_sampling(each)

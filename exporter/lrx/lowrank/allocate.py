@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 from lrx.graph.layers import Layer
-from lrx.lowrank.costs import Pair, sides
+from lrx.lowrank.costs import Pair, rank_step, sides
 from lrx.lowrank.sensitivity import WeightSensitivity
 from lrx.passes.pairs import Form
 
@@ -18,12 +18,6 @@ class _Option:
     pair: Pair | None
     cost: float
     output_error: float
-
-
-def rank_step(layer: Layer) -> int:
-    """ONNX Runtime's CPU convolutions work on blocks of 16 channels (8 without AVX-512), and tensor cores on 8."""
-    narrow = min(sides(layer))
-    return 16 if narrow >= 64 else 8 if narrow >= 32 else 4 if narrow >= 16 else 1
 
 
 def allocate(

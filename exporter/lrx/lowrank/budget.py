@@ -1,10 +1,11 @@
-"""From a budget of weights or multiply-accumulates to the rank of each layer."""
+"""From a budget of weights, multiply-accumulates or time to the rank of each layer."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from lrx.core.errors import LrxError
 from lrx.evaluate.shapes import example_feeds
+from lrx.graph.extraction import Segments
 from lrx.graph.layers import Layer, find_layers
 from lrx.lowrank import costs
 from lrx.lowrank.allocate import Ceilings, Cost, allocate
@@ -12,7 +13,7 @@ from lrx.lowrank.costs import Pair
 from lrx.lowrank.job import PairingJob
 from lrx.lowrank.plan import RankPlan
 from lrx.lowrank.sensitivity import Sensitivity
-from lrx.lowrank.speed import Stopwatch
+from lrx.lowrank.speed import AsDeployed, Stopwatch
 from lrx.passes.pairs import Form
 from lrx.runtime.context import Context
 
@@ -22,6 +23,7 @@ class Budget:
     """One measure of a model's cost, of which some fraction is to remain."""
 
     flag: str
+    unit: str
     total: float
     cost: Cost
     reserve: float = 0  # what fitting may add
@@ -33,17 +35,40 @@ def weight_budget(job: PairingJob) -> Budget:
         return costs.weights(layers[0], pair)
 
     new_biases = sum(layer.shape[0] for layer in job.layers if layer.bias is not None and not layer.bias.any())
-    return Budget("--params", job.model.weight_count, cost, new_biases)
+    return Budget("--params", "weights", job.model.weight_count, cost, new_biases)
 
 
-def mac_budget(job: PairingJob, context: Context) -> Budget:
+def mac_budget(job: PairingJob, as_deployed: AsDeployed | None, context: Context) -> Budget:
     every = [layer for layer in find_layers(job.model) if layer.weight]
-    footprints = costs.footprints(job.model, every, example_feeds(job.model, context.batch_size))
+    stopwatch = _stopwatch(job, every, as_deployed, context)
 
     def cost(layers: Sequence[Layer], pair: Pair | None) -> float:
-        return sum(costs.macs(layer, footprints[layer.name], pair) for layer in layers)
+        return sum(costs.macs(layer, stopwatch.footprints[layer.name], pair) for layer in layers)
 
-    return Budget("--macs", cost(every, None), cost, stopwatch=Stopwatch(job.model, footprints, context.device))
+    return Budget("--macs", "multiply-accumulates", cost(every, None), cost, stopwatch=stopwatch)
+
+
+def time_budget(job: PairingJob, as_deployed: AsDeployed | None, context: Context) -> Budget:
+    """The measured time of the layers that can be paired."""
+    pairable = [layer for layer in job.layers if not layer.skip_reason]
+    stopwatch = _stopwatch(job, pairable, as_deployed, context)
+
+    def cost(layers: Sequence[Layer], pair: Pair | None) -> float:
+        return sum(stopwatch.seconds(layer, pair) for layer in layers)
+
+    total = sum(cost([layer], None) for layer in context.progress.track(pairable, "Timing the layers"))
+    return Budget("--max-drop", "layers' time", total, cost)
+
+
+def _stopwatch(job: PairingJob, layers: Sequence[Layer], as_deployed: AsDeployed | None, context: Context) -> Stopwatch:
+    footprints = costs.footprints(job.model, layers, example_feeds(job.model, context.batch_size))
+    return Stopwatch(Segments(job.model), footprints, context.device, as_deployed)
+
+
+def predicted_error(sensitivity: Sensitivity, plan: RankPlan) -> float:
+    """At the model's output, if the layers' errors simply add up."""
+    chosen = ((weight, plan.pairs.get(weight.layers[0].name)) for weight in sensitivity.weights)
+    return sum(float(weight.output_error[pair.form][pair.rank]) for weight, pair in chosen if pair)
 
 
 def least_fraction(budget: Budget, sensitivity: Sensitivity, ceilings: Ceilings | None = None) -> float:

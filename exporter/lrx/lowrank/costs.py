@@ -68,6 +68,12 @@ def break_even(layer: Layer, form: Form = Form.CHANNEL) -> int:
     return math.ceil(layer.size / sum(sides(layer, form)))
 
 
+def rank_step(layer: Layer) -> int:
+    """ONNX Runtime's CPU convolutions work on blocks of 16 channels (8 without AVX-512), and tensor cores on 8."""
+    narrow = min(sides(layer))
+    return 16 if narrow >= 64 else 8 if narrow >= 32 else 4 if narrow >= 16 else 1
+
+
 def weights(layer: Layer, pair: Pair | None = None) -> int:
     return layer.size if pair is None else pair.rank * sum(sides(layer, pair.form))
 

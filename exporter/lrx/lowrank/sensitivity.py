@@ -7,7 +7,6 @@ alone truncated says how much of that loss reaches the model's output.
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import numpy as np
 
@@ -15,7 +14,6 @@ from lrx.calibration.activations import ActivationCache
 from lrx.calibration.perturbation import Downstream
 from lrx.core.errors import LrxError
 from lrx.core.tensors import Array
-from lrx.evaluate.shapes import input_bytes
 from lrx.graph.layers import Layer
 from lrx.lowrank.costs import break_even, forms
 from lrx.lowrank.directions import find_directions
@@ -61,17 +59,18 @@ def measure_sensitivity(job: PairingJob, context: Context) -> Sensitivity:
 def _on_data(job: PairingJob, layers: Sequence[Layer], context: Context) -> Iterator[Curves]:
     """The perturbed runs use other batches than the directions come from, which would flatter a layer with few rows."""
     assert job.calibration is not None
-    batches = job.calibration.batches
-    batches = batches[: max(_INPUT_BYTES // input_bytes(batches[0]), 1)]
+    batches = job.calibration.up_to(_INPUT_BYTES)
     reserved = math.ceil(_PERTURBED_SHARE * len(batches))
     cache = ActivationCache(job.model, [layer.input for layer in layers], batches, context.device)
     downstream = Downstream(job.model, layers, cache)
     for index, found in enumerate(find_directions(job, layers, cache, context, reserved)):
         losses = _losses(found.spectra[Form.CHANNEL])
         run_layer = cache.runner([found.layer.output], cache.states[0])
-        error = downstream.output_error(index, [run_layer(state) for state in cache.states[:reserved]])
+        states = [run_layer(state) for state in cache.states[:reserved]]
+        error = downstream.output_error(index, states)
+        outputs = [state[found.layer.output] for state in states]
         ranks = _tested_ranks(found.layer, losses)
-        gains = [error(partial(found.truncated, rank=rank)) / (losses[rank] or 1.0) for rank in ranks]
+        gains = [error(found.truncated(each, rank) for each in outputs) / (losses[rank] or 1.0) for rank in ranks]
         yield {form: _output_error(_losses(each), losses[ranks], gains) for form, each in found.spectra.items()}
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from lrx.calibration.rows import kernel_as_matrix
 from lrx.core import blas
 from lrx.core.errors import LrxError
 from lrx.core.tensors import Array
@@ -65,7 +66,7 @@ def as_matrix(layer: Layer, form: Form = Form.CHANNEL) -> Array:
     kernel = layer.kernel
     if not np.isfinite(kernel).all():
         raise LrxError(f"{layer.name}: its weights hold NaN or infinity, so the model is damaged.")
-    return kernel.transpose(0, *range(kernel.ndim - 1, 0, -1)).reshape(sides(layer, form))
+    return kernel_as_matrix(kernel).reshape(sides(layer, form))
 
 
 def as_kernels(layer: Layer, form: Form, first: Array, second: Array | None = None) -> tuple[Array, ...]:

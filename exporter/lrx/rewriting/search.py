@@ -1,71 +1,161 @@
-"""`--max-drop`: the smallest model that loses no more than is allowed."""
+"""`--max-drop`: the smallest or the fastest model that loses no more than is allowed.
 
-from collections.abc import Callable
-from itertools import islice
+Each candidate costs a whole fit, so the search makes few. The layers' sensitivities predict how the output's error
+grows as the budget shrinks, and each measured drop says how many points that error costs.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from lrx.core.drop import Drop
-from lrx.core.errors import LrxError, QualityError
+from lrx.core.errors import QualityError
 from lrx.core.progress import note
-from lrx.evaluate.compare import Comparison
+from lrx.lowrank.budget import Budget, least_fraction, plan_within, predicted_error
+from lrx.lowrank.plan import RankPlan
+from lrx.lowrank.sensitivity import Sensitivity
+from lrx.rewriting.drop_limit import DropLimit, Verdict
+from lrx.rewriting.options import Optimize
+from lrx.rewriting.speedup import Speedup
 from lrx.rewriting.stages import Rewritten
-from lrx.rewriting.verify import Judge
+
+Build = Callable[[RankPlan], Rewritten]
 
 _STEPS = 5
-_SEARCH_HALF = 0
-_FINAL_HALF = 1
+_RETREATS = 2  # more cautious candidates, made when none holds on the inputs that the search has not seen
+_AIM = 0.75  # of the allowed drop, which leaves room for the noise in measuring it
+_NEAR = 0.8  # of the aim: a candidate that loses this much ends the search
+_LEAST_SAVING = 0.03  # of the budget
 
 
-def require_enough_data(judge: Judge, allowed: float) -> None:
-    """Asked before the work starts, so that a long search does not end in a refusal."""
-    assert judge.data is not None
-    judge.source.require_labels_for_drop(judge.data.labelled)
-    needed = judge.source.definition.inputs_needed(allowed)
-    found = sum(1 for _ in islice(judge.distinct_rows(), needed))
-    if found < needed:
-        raise LrxError(
-            f"--max-drop {allowed:g}: {judge.data.title} has only {found:,} distinct inputs that are not fitted on, "
-            f"which is too few to measure such a drop. Give at least {needed:,}, or allow a larger drop."
-        )
+@dataclass(frozen=True)
+class Candidate:
+    """One model that the search tried."""
+
+    fraction: float | None  # of the weights or the time that its pairs keep; None for precision alone
+    drop: Drop  # on the search's half of the inputs
+    speedup: Speedup
+    bytes: int
+    passed: bool
+    chosen: bool = False
 
 
-def smallest_within(
-    allowed: float, build: Callable[[float], Rewritten], least: float, judge: Judge
-) -> tuple[Rewritten, Comparison]:
-    """Bisect the fraction of the weights on one half of the data, and confirm the answer on the other half.
+@dataclass(frozen=True, eq=False)
+class Search:
+    limit: DropLimit
+    optimize: Optimize
+    build: Build
+    without_pairs: Sequence[Build]  # the ways to lower the precision alone, each more careful than the one before
+    budget: Budget
+    sensitivity: Sensitivity | None  # None if no layer can be paired
 
-    `build` makes the model that keeps a fraction, and `least` is the smallest that it can keep.
-    """
-    low = least
-    high = 1.0
-    passed: list[Rewritten] = []
-    for _ in range(_STEPS):
-        fraction = (low + high) / 2
-        candidate = build(fraction)
-        drop = _drop(judge.on_half(candidate.model, _SEARCH_HALF))
-        note(f"At {fraction:.1%} of the weights, the drop is {drop}.")
-        if _safely_within(drop, allowed):
-            passed.append(candidate)
-            high = fraction
-        else:
-            low = fraction
-    for candidate in reversed(passed):
-        measured = judge.on_half(candidate.model, _FINAL_HALF)
-        if _drop(measured).within(allowed):
-            return candidate, measured
-        drop = _drop(measured)
-        note(f"On the other half of the data, that model's drop is {drop}, so it is given up.")
+
+@dataclass(frozen=True, eq=False)
+class Found:
+    rewritten: Rewritten
+    verdict: Verdict  # on the inputs that the search has not seen
+    frontier: tuple[Candidate, ...]
+    speedup: Speedup
+
+
+@dataclass(frozen=True, eq=False)
+class _Tried:
+    candidate: Candidate
+    rewritten: Rewritten | None  # None once it has failed
+    steady: float
+
+
+def best_within(search: Search) -> Found:
+    tried = list(_precision_alone(search))
+    base = tried[-1] if tried else None
+    if search.sensitivity and (base is None or tried[0].candidate.passed):
+        tried += _with_pairs(search, search.sensitivity, base.steady if base else 0.0)
+    last = tried[-1].candidate.drop if tried else None
+    for each in _in_order_of_merit(search, tried):
+        assert each.rewritten is not None
+        verdict = search.limit.at_the_end(each.rewritten.model)
+        if verdict.passed:
+            if each.candidate.fraction is None:
+                note("Lowering the precision alone is best: no model with pairs does better within the allowed drop.")
+            frontier = tuple(replace(other.candidate, chosen=other is each) for other in tried)
+            return Found(each.rewritten, verdict, frontier, each.candidate.speedup)
+        last = verdict.drop
+        note(f"On the inputs that the search has not seen, one model's drop is {last}, so it is given up.")
+    wanted = "faster" if search.optimize is Optimize.SPEED else "smaller"
+    measured = f" The last drop measured was {last}." if last else ""
     raise QualityError(
-        f"--max-drop {allowed:g}: no smaller model could be shown to lose so little. The last drop measured was "
-        f"{drop}. Nothing was written. Allow a larger drop, or give more --data to narrow the interval."
+        f"--max-drop {search.limit.allowed:g}: no {wanted} model could be shown to lose so little.{measured} "
+        "Nothing was written. Allow a larger drop, or give more data to narrow the interval."
     )
 
 
-def _safely_within(drop: Drop, allowed: float) -> bool:
-    """A search picks the luckiest of its candidates, so each must pass by a standard error."""
-    return drop.within(allowed) and (drop.value + drop.high) / 2 <= max(allowed, 0.1)
+def _precision_alone(search: Search) -> Iterator[_Tried]:
+    for build in search.without_pairs:
+        tried = _try(search, None, build(RankPlan()))
+        yield tried
+        if tried.candidate.passed:
+            return
 
 
-def _drop(found: Comparison) -> Drop:
-    if found.loss is None:
-        raise LrxError("--max-drop: the source model makes no error on the data, so its RMSE cannot rise by a share.")
-    return found.loss
+def _with_pairs(search: Search, sensitivity: Sensitivity, base: float) -> Iterator[_Tried]:
+    """`base` is the drop without pairs."""
+    low = least_fraction(search.budget, sensitivity)
+    high = 1.0
+    aim = max(_AIM * search.limit.allowed, (base + search.limit.allowed) / 2)
+    fraction = (low + high) / 2
+    for _ in range(_STEPS):
+        if high - low < _LEAST_SAVING:
+            return
+        plan = plan_within(search.budget, sensitivity, fraction)
+        tried = _try(search, fraction, search.build(plan))
+        yield tried
+        if tried.candidate.passed and tried.steady >= _NEAR * aim:
+            return
+        low, high = (low, fraction) if tried.candidate.passed else (fraction, high)
+        affordable = predicted_error(sensitivity, plan) * (aim - base) / max(tried.steady - base, 1e-9)
+        choices = np.linspace(low, high, 9)[1:-1]
+        errors = (predicted_error(sensitivity, plan_within(search.budget, sensitivity, each)) for each in choices)
+        fraction = float(
+            next((f for f, error in zip(choices, errors, strict=True) if error <= affordable), choices[-1])
+        )
+        if not tried.candidate.passed and tried.steady <= aim:  # it failed by a noisier measure, so nothing is known
+            fraction = (low + high) / 2
+
+
+def _in_order_of_merit(search: Search, tried: list[_Tried]) -> Iterator[_Tried]:
+    """The candidates that passed, the best first. Further ones with pairs are added to `tried` as they are needed."""
+    passed = sorted((each for each in tried if _qualifies(search, each)), key=lambda each: _merit(search, each))
+    for index, each in enumerate(reversed(passed), start=1):
+        yield each
+        fraction = each.candidate.fraction
+        last_with_pairs = fraction and all(other.candidate.fraction is None for other in passed[:-index])
+        for _ in range(_RETREATS if last_with_pairs and search.sensitivity else 0):
+            assert fraction is not None and search.sensitivity is not None
+            fraction += (1 - fraction) / 3
+            retreat = _try(search, fraction, search.build(plan_within(search.budget, search.sensitivity, fraction)))
+            tried.append(retreat)
+            if _qualifies(search, retreat) and all(
+                _merit(search, retreat) > _merit(search, x) for x in passed[:-index]
+            ):
+                yield retreat
+
+
+def _qualifies(search: Search, tried: _Tried) -> bool:
+    """Weights that are only stored in int8 run at the source's speed, which a timing shows only within its spread."""
+    candidate = tried.candidate
+    no_slower = candidate.speedup.high >= 1 if candidate.fraction is None else candidate.speedup.low >= 1
+    return candidate.passed and (no_slower or search.optimize is Optimize.SIZE)
+
+
+def _merit(search: Search, tried: _Tried) -> float:
+    return tried.candidate.speedup.value if search.optimize is Optimize.SPEED else -tried.candidate.bytes
+
+
+def _try(search: Search, fraction: float | None, rewritten: Rewritten) -> _Tried:
+    verdict = search.limit.in_search(rewritten.model)
+    speedup = search.limit.judge.speedup(rewritten.model)
+    kept = "With no pairs" if fraction is None else f"At {fraction:.0%} of the {search.budget.unit}"
+    note(f"{kept}, the drop is {verdict.drop}, and the speed-up is {speedup.value:.2f}×.")
+    candidate = Candidate(fraction, verdict.drop, speedup, rewritten.model.nbytes, verdict.passed)
+    return _Tried(candidate, rewritten if verdict.passed else None, verdict.steady)

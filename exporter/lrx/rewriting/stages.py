@@ -3,12 +3,12 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from lrx.core.errors import LrxError
 from lrx.graph.model import Model
 from lrx.lowrank.fit import fit_factors
 from lrx.lowrank.job import PairingJob
 from lrx.lowrank.plan import RankPlan
 from lrx.passes.pairs import replace_layers
+from lrx.precision.choices import LayerPrecision
 from lrx.runtime.context import Context
 
 
@@ -17,6 +17,8 @@ class Rewritten:
     model: Model
     plan: RankPlan = field(default_factory=RankPlan)
     errors: Mapping[str, float] = field(default_factory=dict)  # see `lowrank.fit.Fit`
+    precisions: Mapping[str, LayerPrecision] = field(default_factory=dict)  # by the names of the layers in `model`
+    weights: int | None = None  # how many there were before they were rounded, which adds scales to the file
 
 
 Stage = Callable[[Rewritten, PairingJob, Context], Rewritten]
@@ -30,12 +32,7 @@ def run_stages(stages: Sequence[Stage], job: PairingJob, plan: RankPlan, context
 
 
 def fit_pairs(rewritten: Rewritten, job: PairingJob, context: Context) -> Rewritten:
-    plan = rewritten.plan
-    if not plan.pairs:
-        reasons = " ".join(f"{name}: {reason}." for name, reason in list(plan.skipped.items())[-3:])
-        raise LrxError(
-            f"Nothing was rewritten. {reasons or 'The model has no linear layer.'} "
-            "A budget considers convolutions too: try --params 0.5 or --macs 0.5, with --calib DATA."
-        )
-    fit = fit_factors(job, plan, context)
+    if not rewritten.plan.pairs:
+        return rewritten
+    fit = fit_factors(job, rewritten.plan, context)
     return replace(rewritten, model=replace_layers(rewritten.model, fit.factors), errors=fit.errors)

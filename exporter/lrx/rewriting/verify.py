@@ -15,6 +15,7 @@ from lrx.evaluate.eval_model import EvalModel, tracked_batches
 from lrx.evaluate.reference import Reference
 from lrx.evaluate.scores import Accuracy
 from lrx.graph.model import Model
+from lrx.rewriting.speedup import Speedup, measure_speedup
 from lrx.runtime.context import Context
 from lrx.tasks import definition_of
 
@@ -41,25 +42,48 @@ class Judge:
         return self._compare(model, chain([first], batches))
 
     def on_half(self, model: Model, half: int) -> Comparison:
-        """On one row of every two, by the toss of a seeded coin, so that sorted data splits evenly too."""
+        return self._compare(model, self.half(half))
+
+    def half(self, half: int) -> Iterator[Batch]:
+        """One of every two `distinct_rows`, by the toss of a seeded coin, so that sorted data splits evenly too."""
         rows = self.distinct_rows()
         rng = self.context.rng()
         couples = iter(lambda: list(islice(rows, 2)), [])
         chosen = (couple[(rng.integers(2) + half) % 2] for couple in couples if len(couple) == 2)
-        return self._compare(model, regrouped(chosen, self.context.batch_size))
+        return regrouped(chosen, self.context.batch_size)
 
     def distinct_rows(self) -> Iterator[Batch]:
-        """The rows of the data, without repeats and without those that were fitted on."""
-        assert self.data is not None
+        """The rows of the data without repeats and without those that were fitted on, or else the held-out ones."""
+        if self.data is None:
+            return regrouped(self.calibration.held_out if self.calibration else [], 1)
         fitted = self.calibration.digests if self.calibration else frozenset()
         return rows_not_in(fitted, tracked_batches(self.data, self.context, "Checking"), distinct=True)
+
+    def speedup(self, model: Model) -> Speedup:
+        rows = self.calibration.held_out if self.calibration else self.distinct_rows()
+        batch = next(regrouped(rows, self.context.batch_size))
+        return measure_speedup(self.source.edited(model).model, self.source.model, batch.inputs, self.context)
 
     def _compare(self, model: Model, batches: Iterable[Batch]) -> Comparison:
         return compare(self.source.edited(model), Reference(self.source), batches, self.context)
 
 
-def require_intact(found: Comparison | None, task: Task | None, inputs: str) -> None:
-    """Refuse a model whose answers have collapsed. `inputs` says what it was measured on."""
+@dataclass(frozen=True)
+class Measurements:
+    held_out: Comparison | None = None
+    on_data: Comparison | None = None
+    speedup: Speedup | None = None
+
+
+def measure(model: Model, judge: Judge) -> Measurements:
+    speedup = judge.speedup(model) if judge.calibration else None
+    return Measurements(judge.on_held_out(model), judge.on_data(model), speedup)
+
+
+def require_intact(measurements: Measurements, task: Task | None) -> None:
+    """Refuse a model whose answers have collapsed."""
+    found = measurements.on_data or measurements.held_out
+    inputs = "inputs of --data" if measurements.on_data else "held-out calibration inputs"
     if found and (damage := _damage(found, task)):
         raise QualityError(
             f"The rewritten model is wrecked: on {found.inputs:,} {inputs}, {damage}. Nothing was written. "

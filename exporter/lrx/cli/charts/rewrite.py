@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from lrx.api.rewrite import RewriteResult
+from lrx.api.rewrite_result import RewriteResult
 from lrx.cli.charts.figures import Chart
 from lrx.cli.charts.layers import ChartedLayer, layer_charts
 

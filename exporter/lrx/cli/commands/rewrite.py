@@ -12,8 +12,9 @@ COMMAND = Command(
     "between the two: a lower rank saves more and loses more accuracy. If the result turns out to be badly damaged "
     "on --data or --calib, nothing is written and the exit status is 1.",
     examples=[
-        "lrx rewrite model.onnx --macs 0.5 --calib images/",
-        "lrx rewrite model.onnx --max-drop 1 --calib train.npz --data val.npz",
+        "lrx rewrite model.onnx --max-drop 1 --optimize speed --precision int8 --calib images/",
+        "lrx rewrite model.onnx --precision int8 --calib images/",
+        "lrx rewrite model.onnx --params 0.5 --calib train.npz --data val.npz",
     ],
     model=options.MODEL,
     groups={
@@ -29,13 +30,30 @@ COMMAND = Command(
                 "--max-drop",
                 float,
                 "POINTS",
-                "Find the smallest model that loses at most this much accuracy, as `lrx check` measures it. It "
-                "searches on half of --data and confirms on the other half. Needs --calib, and about 300/POINTS "
-                "other inputs in --data.",
+                "Find the smallest or fastest model that loses at most this much accuracy. It searches on half of "
+                "--data, which needs about 300/POINTS inputs, and confirms on the other half. Needs --calib; without "
+                "--data, it estimates the loss on 40% of --calib.",
             ),
             Option("--rank", int, "K", "Give every linear layer this rank."),
             Option("--ratio", float, "R", "Give every linear layer a rank of R times its output features."),
             Option("--load-ranks", Path, "FILE", "Use the ranks in a file that --save-ranks wrote."),
+        ],
+        "Precision": [
+            Option(
+                "--precision",
+                str,
+                "NAME",
+                "The lowest precision that a layer may get: int8 for CPUs, fp16 for GPUs, or fp32. It works alone or "
+                "with any option above. A layer stays higher where that is faster or much more accurate. int8 needs "
+                "--calib. By default the model keeps its own precision.",
+            ),
+            Option(
+                "--optimize",
+                str,
+                "GOAL",
+                "What --max-drop makes least: size (the bytes) or speed (the time measured on --device).",
+                default="size",
+            ),
         ],
         "Fitting and measuring": [
             options.CALIB,

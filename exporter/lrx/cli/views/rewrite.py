@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from lrx.api.rewrite import LayerChange, RewriteResult
+from lrx.api.rewrite_result import LayerChange, RewriteResult
 from lrx.cli import options
 from lrx.cli.blocks import Block, table
 from lrx.cli.command import Invocation

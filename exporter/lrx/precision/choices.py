@@ -1,0 +1,23 @@
+"""The precision that each layer ends up with."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from lrx.graph.model import Model
+
+FLOAT32 = "fp32"
+FLOAT16 = "fp16"
+INT8 = "int8"
+INT8_WEIGHTS = "int8 weights"  # stored as int8, and computed in float32
+
+
+@dataclass(frozen=True)
+class LayerPrecision:
+    precision: str
+    reason: str | None = None  # why it is higher than was allowed
+
+
+@dataclass(frozen=True, eq=False)
+class Lowered:
+    model: Model
+    layers: Mapping[str, LayerPrecision]  # by name

@@ -1,0 +1,86 @@
+"""The points of top-1 that a classifier is expected to lose, with far less noise than counting on labels gives.
+
+Where the new model changes an answer, the expected loss is the source's probability for its own answer less that for
+the new one. That needs no labels, but changed answers are rare, so their sum is still noisy. So the change in each
+input's logits is also applied to its neighbours: the inputs whose two best classes are about as close.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from lrx.core.drop import Drop
+from lrx.core.tensors import Array
+from lrx.data.batch import Batch
+from lrx.evaluate.eval_model import EvalModel, require_finite
+from lrx.runtime.context import Context
+from lrx.runtime.session import Session
+
+_CLASSES = 10  # of each input, the likeliest
+_NEIGHBOURS = 0.1  # of the inputs, on each side
+_MOST_NEIGHBOURS = 50
+_LEAST_LOSS = 0.125  # of any changed answer, so that a model whose probabilities are flat cannot lose for free
+_Z = 1.96
+
+
+@dataclass(frozen=True, eq=False)
+class TopClasses:
+    """The source model's likeliest classes for each input, the best first."""
+
+    classes: Array  # [inputs, classes]
+    logits: Array
+
+
+def top_classes(source: EvalModel, batches: Iterable[Batch], context: Context) -> TopClasses:
+    classes = []
+    values = []
+    for logits in _logits(source, batches, context):
+        classes.append(np.argsort(-logits, axis=1, kind="stable")[:, :_CLASSES].copy())
+        values.append(np.take_along_axis(logits, classes[-1], axis=1))
+    return TopClasses(np.concatenate(classes), np.concatenate(values).astype(np.float64))
+
+
+def measure_expected_drop(model: EvalModel, top: TopClasses, batches: Iterable[Batch], context: Context) -> Drop:
+    """`batches` must be those that `top` was found on."""
+    moved = np.empty_like(top.logits)
+    strayed = np.empty(len(moved), bool)
+    first = 0
+    for logits in _logits(model, batches, context):
+        rows = slice(first, first + len(logits))
+        moved[rows] = np.take_along_axis(logits, top.classes[rows], axis=1)
+        strayed[rows] = logits.max(axis=1) > moved[rows].max(axis=1)
+        first = rows.stop
+    return expected_drop(top.logits, moved - top.logits, strayed)
+
+
+def expected_drop(logits: Array, changes: Array, strayed: Array) -> Drop:
+    """From the source's best `logits`, their `changes`, and where the new answer has `strayed` from those classes."""
+    order = np.argsort(logits[:, 0] - logits[:, 1])
+    logits, changes, strayed = (each[order] for each in (logits, changes, strayed))
+    probs = np.exp(logits - logits[:, :1])
+    probs /= probs.sum(axis=1, keepdims=True)
+    losses = np.maximum(probs[:, :1] - probs, _LEAST_LOSS)
+    losses[:, 0] = 0
+    count = len(logits)
+    reach = min(int(_NEIGHBOURS * count), _MOST_NEIGHBOURS)
+    inputs = np.arange(count)
+    mirrored = np.pad(inputs, reach, mode="symmetric")
+    suffered = np.zeros(count)  # by each input, under its neighbours' changes
+    caused = np.zeros(count)  # by each input's change, in its neighbours
+    for offset in range(2 * reach + 1):
+        neighbours = mirrored[offset : offset + count]
+        answers = (logits + changes[neighbours]).argmax(axis=1)
+        lost = np.where(strayed[neighbours], probs[:, 0], losses[inputs, answers]) / (2 * reach + 1)
+        suffered += lost
+        caused += np.bincount(neighbours, lost, count)
+    value = 100 * float(suffered.mean())
+    margin = 100 * _Z * float(np.maximum(suffered, caused).std() / np.sqrt(count))
+    return Drop(value, max(value - margin, 0.0), value + margin, "expected points of top-1")
+
+
+def _logits(model: EvalModel, batches: Iterable[Batch], context: Context) -> Iterable[Array]:
+    session = Session(model.head_only(), context.device)
+    for batch in batches:
+        (logits,) = session.run_rows(batch.inputs).values()
+        yield require_finite(logits, batch.names)
