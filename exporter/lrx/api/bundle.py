@@ -43,7 +43,7 @@ def bundle(
     holdout: object = None,
     seed: int = 0,
     device: str = "auto",
-    **reading: Unpack[DataKeywords],
+    **data_options: Unpack[DataKeywords],
 ) -> BundleResult:
     """Write a model that gives what `sample` gives with the same options, and needs nothing of lrx.
 
@@ -57,10 +57,10 @@ def bundle(
         )
 
     # Load the model and its statistics.
-    loaded = open_source(model, reading)
+    loaded = open_source(model, data_options)
     path = loaded.output(output or f"{loaded.path.stem}.bundle.onnx", stats, holdout)
     options = {"method": method, "passes": passes, "seed": seed, "reject_rate": reject_rate, "reject_by": reject_by}
-    origin = origin_of("bundle", path, model=loaded.path, stats=stats, holdout=holdout, **options, **reading)
+    origin = origin_of("bundle", path, model=loaded.path, stats=stats, holdout=holdout, **options, **data_options)
     if not output:
         require_same_origin(path, origin)
     eval_model, statistics = open_statistics(loaded, stats)

@@ -38,7 +38,7 @@ def check(
     max_drop: float | None = None,
     device: str = "auto",
     batch_size: int | None = None,
-    **reading: Unpack[DataKeywords],
+    **data_options: Unpack[DataKeywords],
 ) -> CheckResult:
     """Score `model` on `data`, and compare it with the reference `against`. Each uses its own stored preprocessing.
 
@@ -51,7 +51,7 @@ def check(
         raise LrxError("--max-drop needs --against REFERENCE.onnx to drop from, and --data DATA to measure on.")
     if data is None and against is None:
         raise LrxError("There is nothing to check against. Add --data DATA, --against REFERENCE.onnx, or both.")
-    loaded = open_model(model, DataOptions(**reading))
+    loaded = open_model(model, DataOptions(**data_options))
     other = None if against is None else _open_reference(against, loaded)
     eval_model = loaded.eval_model()
     context = context_for(loaded.model, device, None if data is None else batch_size)

@@ -57,7 +57,7 @@ def record(
     mcbn_layers: Sequence[str] = (),
     seed: int = 0,
     device: str = "auto",
-    **reading: Unpack[DataKeywords],
+    **data_options: Unpack[DataKeywords],
 ) -> RecordResult:
     """Record `draws` batches' statistics to `output`, by default the model's name with .stats.npz.
 
@@ -73,10 +73,12 @@ def record(
         raise LrxError("--draws 1: one centred draw is just the running statistics. Record more, or add --raw.")
 
     # Load the model and open the data.
-    loaded = open_source(model, reading)
+    loaded = open_source(model, data_options)
     path = loaded.output(output or f"{loaded.path.stem}.stats.npz", data, holdout)
     options = {"batch_size": batch_size, "draws": draws, "raw": raw, "augment": augment, "mcbn_layers": mcbn_layers}
-    origin = origin_of("record", path, model=loaded.path, data=data, holdout=holdout, seed=seed, **options, **reading)
+    origin = origin_of(
+        "record", path, model=loaded.path, data=data, holdout=holdout, seed=seed, **options, **data_options
+    )
     if not output:
         require_same_origin(path, origin)
     if loaded.exposed and mcbn_layers:
@@ -104,7 +106,7 @@ def record(
 
     # Measure what --method fast needs, fit on the held-out data, and write.
     influence = measure_influence(eval_model, bank, probes, context)
-    statistics = Statistics(bank, influence, batch_size, not raw, eval_model.task if reading.get("task") else None)
+    statistics = Statistics(bank, influence, batch_size, not raw, eval_model.task if data_options.get("task") else None)
     fitted = Fitted()
     if held_data is not None:
         macs = recorded.estimate_macs(loaded.model, batch_size)

@@ -64,7 +64,7 @@ def rewrite(
     seed: int = 0,
     device: str = "auto",
     batch_size: int | None = None,
-    **reading: Unpack[DataKeywords],
+    **data_options: Unpack[DataKeywords],
 ) -> RewriteResult:
     """Write a rewritten model to `output`, by default the model's name with the options in it.
 
@@ -86,8 +86,10 @@ def rewrite(
     )
     require_consistent(options, calib=calib is not None, data=data is not None, save_ranks=bool(save_ranks))
 
-    loaded = _load(model, DataOptions(**reading), options)
-    files = _name_files(loaded, options, output, save_ranks, calib=calib, data=data, seed=seed, reading=reading)
+    loaded = _load(model, DataOptions(**data_options), options)
+    files = _name_files(
+        loaded, options, output, save_ranks, calib=calib, data=data, seed=seed, data_options=data_options
+    )
     norms = select_norms(loaded.model, mcbn_layers) if options.mcbn else loaded.exposed or []
     runs = calib is not None or data is not None or macs is not None
     context = context_for(loaded.model, device if runs or device != "auto" else "cpu", batch_size, seed)
@@ -130,8 +132,8 @@ def rewrite(
     )
 
 
-def _load(model: PathLike | None, reading: DataOptions, options: RewriteOptions) -> LoadedModel:
-    loaded = open_model(model, reading, prefer_default=True)
+def _load(model: PathLike | None, data_options: DataOptions, options: RewriteOptions) -> LoadedModel:
+    loaded = open_model(model, data_options, prefer_default=True)
     refuse_bundle(loaded.model)
     if options.precision is not Precision.INT8:
         return loaded
@@ -152,7 +154,7 @@ def _name_files(
     calib: object,
     data: object,
     seed: int,
-    reading: DataKeywords,
+    data_options: DataKeywords,
 ) -> _Files:
     inputs = (calib, data, options.as_keywords.get("load_ranks"))
     path = loaded.output(output or ".".join([loaded.path.stem, *options.tags, "onnx"]), *inputs)
@@ -160,7 +162,7 @@ def _name_files(
     if ranks_path and ranks_path.resolve() == path.resolve():
         raise LrxError(f"{path}: is named for both -o and --save-ranks. Give two names.")
     searched = None if options.max_drop is None else data  # otherwise the data only measures the result
-    sources = {"model": loaded.path, "calib": calib, "data": searched, **({} if calib is None else reading)}
+    sources = {"model": loaded.path, "calib": calib, "data": searched, **({} if calib is None else data_options)}
     origin = origin_of("rewrite", path, seed=seed, **sources, **options.as_keywords)
     if output is None:
         require_same_origin(path, origin)

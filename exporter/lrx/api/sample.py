@@ -80,7 +80,7 @@ def sample(
     seed: int = 0,
     device: str = "auto",
     batch_size: int | None = None,
-    **reading: Unpack[DataKeywords],
+    **data_options: Unpack[DataKeywords],
 ) -> SampleResult:
     """Run every input of `data` under `passes` draws from `stats`, and reduce them.
 
@@ -94,7 +94,7 @@ def sample(
         raise LrxError("sample needs --data DATA: the inputs to predict.")
 
     # Load the model and open the data.
-    loaded = open_source(model, reading)
+    loaded = open_source(model, data_options)
     arrays_path, csv_path = _output_paths(loaded, output, csv, stats, data, ood, holdout)
     eval_model, statistics = open_statistics(loaded, stats)
     definition = eval_model.require_prediction()

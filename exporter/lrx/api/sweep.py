@@ -56,7 +56,7 @@ def sweep(
     seed: int = 0,
     device: str = "auto",
     batch_size: int | None = None,
-    **reading: Unpack[DataKeywords],
+    **data_options: Unpack[DataKeywords],
 ) -> SweepResult:
     """Score the model with its linear layers, or those that the `layers` globs name, at each rank."""
     require_range("--ranks: a count of", len(ranks), 1, _MOST_RANKS)
@@ -64,7 +64,7 @@ def sweep(
     require_range("--seed", seed, 0)
     if data is None:
         raise LrxError("sweep needs --data DATA to score the ranks on.")
-    loaded = open_model(model, DataOptions(**reading))
+    loaded = open_model(model, DataOptions(**data_options))
     every = find_layers(loaded.model)
     chosen = matching(every, layers, "--layers") if layers else [layer for layer in every if layer.linear]
     plans = [_plan(chosen, rank, calib is not None) for rank in ranks]

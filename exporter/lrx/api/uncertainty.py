@@ -13,8 +13,8 @@ from lrx.mcbn.statistics import Statistics, read_statistics
 from lrx.passes import bundle
 
 
-def open_source(model: PathLike | None, reading: DataKeywords) -> LoadedModel:
-    loaded = open_model(model, DataOptions(**reading))
+def open_source(model: PathLike | None, data_options: DataKeywords) -> LoadedModel:
+    loaded = open_model(model, DataOptions(**data_options))
     if bundle.METADATA_KEY in loaded.model.metadata:
         raise LrxError(f"{loaded.path}: is a bundle, whose draws are built in. Give the model that it was made from.")
     return loaded

@@ -109,4 +109,4 @@ LIMIT = Option(
     "N",
     "Use only N inputs of each data set: the first N or, if it is sorted by class, N with the same mix of classes.",
 )
-READING = {"Reading the data (these replace what `export` stored in the model)": [*PREPROCESSING, LIMIT]}
+DATA_OPTIONS = {"Reading the data (these replace what `export` stored in the model)": [*PREPROCESSING, LIMIT]}

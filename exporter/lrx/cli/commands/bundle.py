@@ -23,7 +23,7 @@ COMMAND = Command(
             ),
         ],
         "Rejecting uncertain inputs": [options.REJECT_RATE, options.REJECT_BY, options.HOLDOUT],
-        **options.READING,
+        **options.DATA_OPTIONS,
         "Running": [options.DEVICE, options.SEED],
         "Output": [
             options.output("The ONNX file to write. By default it is named like model.bundle.onnx."),

@@ -27,7 +27,7 @@ COMMAND = Command(
                 "reference's predictions stand in for them.",
             ),
         ],
-        **options.READING,
+        **options.DATA_OPTIONS,
         "Running": [options.DEVICE, options.BATCH_SIZE],
         "Output": [options.REPORT, options.JSON],
     },

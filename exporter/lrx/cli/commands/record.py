@@ -39,7 +39,7 @@ COMMAND = Command(
             ),
             options.MCBN_LAYERS,
         ],
-        **options.READING,
+        **options.DATA_OPTIONS,
         "Running": [options.DEVICE, options.SEED],
         "Output": [options.output("The file to write. By default it is named like model.stats.npz."), options.JSON],
     },

@@ -73,7 +73,7 @@ COMMAND = Command(
             ),
             options.MCBN_LAYERS,
         ],
-        **options.READING,
+        **options.DATA_OPTIONS,
         "Running": [options.DEVICE, options.BATCH_SIZE, options.SEED],
         "Output": [
             options.output("The ONNX file to write. By default it is named like model.macs0.5.onnx."),

@@ -40,7 +40,7 @@ COMMAND = Command(
                 "them from --data.",
             ),
         ],
-        **options.READING,
+        **options.DATA_OPTIONS,
         "Running": [options.DEVICE, options.BATCH_SIZE, options.SEED],
         "Output": [
             options.output("Write the predictions and uncertainties as arrays in this .npz file."),

@@ -17,7 +17,7 @@ COMMAND = Command(
             options.LAYERS,
             options.CALIB,
         ],
-        **options.READING,
+        **options.DATA_OPTIONS,
         "Running": [options.DEVICE, options.BATCH_SIZE, options.SEED],
         "Output": [options.REPORT, options.JSON],
     },

@@ -29,8 +29,8 @@ def view(result: RecordResult) -> Iterator[Block]:
 
 
 def next_steps(result: RecordResult, invocation: Invocation) -> Iterator[str]:
-    reading = invocation.repeated(options.PREPROCESSING)
-    yield next_command("sample", result.model, "--stats", result.output, "--data", "DATA", *reading)
+    preprocessing = invocation.repeated(options.PREPROCESSING)
+    yield next_command("sample", result.model, "--stats", result.output, "--data", "DATA", *preprocessing)
 
 
 def _listed(numbers: tuple[float, ...]) -> str:

@@ -40,14 +40,14 @@ def view(result: RewriteResult) -> Iterator[Block]:
 
 def next_steps(result: RewriteResult, invocation: Invocation) -> Iterator[str]:
     models = [result.output, "--against", result.model]
-    reading = invocation.repeated(options.PREPROCESSING)
+    preprocessing = invocation.repeated(options.PREPROCESSING)
     if result.measured:
         yield next_command("bench", *models, *invocation.repeated([options.DEVICE]))
     elif any(layer.rank for layer in result.layers):
         data = "DATA" if invocation.values["data"] is None else "OTHER_DATA"  # all of --data was fitted on
-        yield next_command("check", *models, "--data", data, *reading)
+        yield next_command("check", *models, "--data", data, *preprocessing)
     elif result.mcbn_layers:
-        yield next_command("record", result.output, "--data", "TRAINING_DATA", *reading)
+        yield next_command("record", result.output, "--data", "TRAINING_DATA", *preprocessing)
 
 
 def _change(layer: LayerChange, exact: bool) -> dict[str, object]:
