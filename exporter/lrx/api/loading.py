@@ -47,14 +47,14 @@ class LoadedModel:
     def _eval_model(self) -> EvalModel:
         return prepare(self.model, self.options.task, self.preprocessing)
 
-    def data(self, source: object, scored: EvalModel | None = None) -> Dataset:
-        """`source` as this model's inputs. Labels are read only for a subject that is `scored` on them."""
+    def data(self, source: object, scored: EvalModel | None = None, *, ood: bool = False) -> Dataset:
+        """`source` as this model's inputs. Labels are read only for a model that is `scored` on them."""
         labels = Labels(scored.task, scored.count) if scored and scored.task else None
         if moved_inputs(self.model):
             source = _batch_first(source, self.model)
         shapes = example_shapes(self.model)
         return open_data(
-            source, self.model.inputs, self.preprocessing, self.options, labels=labels, example_shapes=shapes
+            source, self.model.inputs, self.preprocessing, self.options, labels=labels, example_shapes=shapes, ood=ood
         )
 
     def output(self, path: PathLike, *others: object) -> Path:

@@ -101,7 +101,7 @@ def sample(
     eval_model.state_assumption()
     rejection = parse_rejection(definition.uncertainties, reject_rate, reject_by)
     dataset = loaded.data(data, eval_model)
-    ood_data = None if ood is None else loaded.data(ood)
+    ood_data = None if ood is None else loaded.data(ood, ood=True)
     context = context_for(loaded.model, device, batch_size, seed)
 
     # Choose the draws, and the temperature, noise and threshold that go with them.

@@ -39,11 +39,13 @@ def open_data(
     *,
     labels: Labels | None,
     example_shapes: Mapping[str, Sequence[int]] | None = None,
+    ood: bool = False,
 ) -> Dataset:
     """`source` (a path, arrays, a data set or an iterable of batches) as batches for a model with these `inputs`.
 
     With `labels=None`, labels are neither read nor checked. `preprocessing` already has the `options` applied.
     `example_shapes` gives, without the batch axis, the sizes to which images are brought where the model's are free.
+    Floats that plainly lack the model's scaling are refused, unless they are meant to be out of distribution (`ood`).
     """
     if isinstance(source, str) and not source:
         raise LrxError("The data's path is empty. Name a file or a folder.")
@@ -54,7 +56,7 @@ def open_data(
     examples = {} if masks else example_shapes or {}
     adapters = {
         spec.name: InputAdapter(
-            spec, preprocessing, title, examples.get(spec.name), alone=len(inputs) == 1, resizable=not masks
+            spec, preprocessing, title, examples.get(spec.name), alone=len(inputs) == 1, resizable=not masks, ood=ood
         )
         for spec in inputs
     }

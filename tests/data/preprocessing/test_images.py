@@ -69,8 +69,8 @@ def test_arrays_of_either_layout_reach_models_of_either_layout(data_last, model_
 
 def test_floats_and_uint8_models_get_the_values_as_they_are():
     pixels = noise(2, 5, 5, 3)
-    x, _ = everything(opened(pixels.astype(float), (3, 5, 5), normalize="imagenet"))
-    np.testing.assert_array_equal(x, pixels.transpose(0, 3, 1, 2))
+    x, _ = everything(opened(pixels / 64 - 2, (3, 5, 5), normalize="imagenet"))
+    np.testing.assert_array_equal(x, pixels.transpose(0, 3, 1, 2) / 64 - 2)
     x, _ = everything(open_data(pixels, [spec(5, 5, 3, dtype="uint8")], Preprocessing(), labels=None))
     np.testing.assert_array_equal(x, pixels, strict=True)
 

@@ -12,18 +12,21 @@ from lrx.core.preprocessing import Preprocessing
 from lrx.core.progress import note
 from lrx.core.tensors import Array, TensorSpec
 from lrx.data.preprocessing.scaling import require_pixel_scaling, scaled_columns, scaled_pixels
+from lrx.data.preprocessing.unscaled import refuse_unscaled_columns, refuse_unscaled_pixels
 from lrx.data.threads import on_all_cores
 
 if TYPE_CHECKING:
     from lrx.data.preprocessing.images import Planes
 
 CROP_FRACTION = 0.875
+_JUDGED_IMAGES = 4
 
 
 class InputAdapter:
     """Adapts data to one model input. `example` gives sizes for its free axes.
 
-    `alone` says that the model has no other input. Images that come with masks are not `resizable`.
+    `alone` says that the model has no other input. Images that come with masks are not `resizable`. Data that is
+    out of distribution (`ood`) may hold any floats.
     """
 
     def __init__(
@@ -35,6 +38,7 @@ class InputAdapter:
         *,
         alone: bool = True,
         resizable: bool = True,
+        ood: bool = False,
     ) -> None:
         self.spec = spec
         self.preprocessing = preprocessing
@@ -42,6 +46,8 @@ class InputAdapter:
         self._alone = alone
         self._resizable = resizable
         self._integer = spec.dtype.kind in "iub"
+        self._scaled = preprocessing.mean is not None or preprocessing.normalize in ("unit", "imagenet")
+        self.checks_scaling = self._scaled and alone and not (self._integer or ood)  # until it has seen some rows
         axes = _row_axes(spec, example)
         self.is_picture = len(axes) == 3 and (not self._integer or spec.dtype == np.uint8)
         self.channels_last = self.is_picture and _channels_come_last(axes)
@@ -65,12 +71,25 @@ class InputAdapter:
             if values.dtype == np.uint8 or (whole and named.normalize in ("unit", "imagenet")):
                 require_pixel_scaling(named, self.title)
                 values = scaled_pixels(self._arranged(values), 1, named, self.spec.dtype)
-            elif named.mean is not None or named.normalize in ("unit", "imagenet"):
+            elif self._scaled:
+                self.refuse_unscaled(values)
                 self._say(
                     f"{self.title}: {values.dtype} arrays are fed as they are, without the normalisation. "
                     "To have it applied, give uint8 pixels or a table."
                 )
         return self._cast(self._arranged(values), names, copy=True)
+
+    def refuse_unscaled(self, values: Array) -> None:
+        """Refuse floats that plainly lack the stored scaling. Only the first rows that are given here are judged."""
+        if not self.checks_scaling or values.dtype.kind != "f" or not np.isfinite(values).all():
+            return
+        self.checks_scaling = False
+        named = self.preprocessing
+        values = self._arranged(values)
+        if values.ndim == 2 and named.mean and (named.columns or len(named.mean) > 1):
+            refuse_unscaled_columns(values, named, self.title)
+        elif values.ndim > 1:
+            refuse_unscaled_pixels(values[:_JUDGED_IMAGES], -1 if self.channels_last else 1, named, self.title)
 
     def from_table(self, cells: Array, names: Sequence[str]) -> Array:
         values = cells if self._integer else scaled_columns(cells, self.preprocessing, self.title)

@@ -99,11 +99,19 @@ def array_rows(inputs: Mapping[str, Any], labels: Any, size: int, context: ReadC
 
     if encoder and encoder.counts_from_one and math.prod(labels.shape[1:]) == 1:
         encoder.require_zero(_take(labels, np.arange(size)), context.title)
+    for name, adapter in context.adapters.items():
+        if adapter.checks_scaling:
+            adapter.refuse_unscaled(_take(inputs[name], _spread(kept, 256 if len(inputs[name].shape) == 2 else 4)))
     read(np.arange(1))
     if encoder and encoder.task is not Task.SEGMENTATION:
         for rows, block in _blocks(labels, kept):
             _encoded(block, rows, context)
     return Rows(len(kept), encoder is not None, read)
+
+
+def _spread(rows: Array, most: int) -> Array:
+    """Rows from all over the data, because the first ones of sorted data are not typical."""
+    return rows[:: math.ceil(len(rows) / most)]
 
 
 def array_batch(
