@@ -10,6 +10,7 @@ from lrx.core.preprocessing import Preprocessing
 from lrx.core.progress import note
 from lrx.core.tasks import TASK_KEY, Task
 from lrx.core.tensors import Array, Feeds, TensorSpec
+from lrx.evaluate.class_axis import find_class_axis
 from lrx.evaluate.shapes import example_feeds, measure_shapes
 from lrx.graph.extraction import extract
 from lrx.graph.model import Model
@@ -39,7 +40,8 @@ def describe_output(model: Model, task: str | None, preprocessing: Preprocessing
     if settled and not definition_of(settled).has_classes:
         _require_fit(settled, shape)
         return OutputSpec(name, shape, Values.UNBOUNDED, 1, settled)
-    values, class_axis = _values(model, name, shape)
+    values, summed_axis = _values(model, name, shape)
+    class_axis = summed_axis or find_class_axis(model, name, shape)
     if values is Values.FEATURES and (settled or preprocessing.classes):
         values = Values.UNBOUNDED
     if values in (Values.DISTRIBUTION, Values.PROBABILITIES):
@@ -47,7 +49,8 @@ def describe_output(model: Model, task: str | None, preprocessing: Preprocessing
     if settled:
         _require_fit(settled, shape)
         return OutputSpec(name, shape, values, class_axis, settled)
-    inferred = next((task for task in Task if definition_of(task).is_suggested_by(shape, values)), None)
+    classes_first = shape[-1:] + shape[:-1] if class_axis > 2 else shape
+    inferred = next((task for task in Task if definition_of(task).is_suggested_by(classes_first, values)), None)
     assumed = inferred is not None and values is Values.UNBOUNDED and not preprocessing.classes
     return OutputSpec(name, shape, values, class_axis, inferred, assumed)
 
@@ -64,27 +67,27 @@ def _regression_if_plausible(model: Model, name: str, shape: Shape) -> Task | No
     return Task.REGRESSION if math.prod(shape) == 1 and final_activation(model, name) is None else None
 
 
-def _values(model: Model, name: str, shape: Shape) -> tuple[Values, int]:
-    """What the output's numbers are, and the axis that holds its classes."""
+def _values(model: Model, name: str, shape: Shape) -> tuple[Values, int | None]:
+    """What the output's numbers are, and the axis along which its probabilities sum to 1, if there is one."""
     activation = final_activation(model, name)
     if activation == "Sigmoid":
-        return Values.PROBABILITIES, 1
+        return Values.PROBABILITIES, None
     nonlinearities = closing_nonlinearities(model, name)
     if not nonlinearities:  # it comes straight from a trained linear layer, so running the model would tell nothing
-        return Values.UNBOUNDED, 1
+        return Values.UNBOUNDED, None
     outputs = _probe(model, name)
     if outputs is None:
-        return Values.DISTRIBUTION if activation else Values.UNBOUNDED, 1
+        return Values.DISTRIBUTION if activation else Values.UNBOUNDED, None
     for axis in (axis for axis in (1, len(shape)) if shape and shape[axis - 1] > 1):
         if outputs.min() >= 0 and any(_sums_to(total, outputs, axis) for total in (1, 100)):
             return Values.DISTRIBUTION, axis
         if outputs.max() <= 1e-4 and _sums_to(1, np.exp(outputs), axis):
             return Values.UNBOUNDED, axis
     if shape and shape[-1] > 1 and np.allclose(np.square(outputs).sum(axis=-1), 1, atol=5e-3):
-        return Values.FEATURES, 1
+        return Values.FEATURES, None
     if outputs.min() >= 0 and outputs.max() <= 1 + 1e-6:
-        return Values.PROBABILITIES, 1
-    return Values.FEATURES if nonlinearities & _FEATURE_ENDINGS else Values.UNBOUNDED, 1
+        return Values.PROBABILITIES, None
+    return Values.FEATURES if nonlinearities & _FEATURE_ENDINGS else Values.UNBOUNDED, None
 
 
 def _sums_to(total: float, outputs: Array, axis: int) -> bool:
