@@ -18,6 +18,7 @@ from lrx.mcbn.holdout_schedules import Select, merged, selector
 from lrx.mcbn.sampler import Chunk, Sampler
 from lrx.mcbn.summariser import Summariser, unfitted_summary
 from lrx.metrics.rows import per_input
+from lrx.metrics.sums import RunningSums
 from lrx.runtime.context import Context
 from lrx.tasks.prediction import FEWEST_LABELS, Baseline, Fitted, Summary
 
@@ -89,11 +90,14 @@ class _Fitter:
 def _add_labelled(fitters: Sequence[_Fitter], chunks: Iterable[Chunk], title: str) -> None:
     definition = fitters[0].summary.definition
     counts = []
+    sums = RunningSums()
     for chunk in chunks:
         if chunk.labels is not None:
             counts.append(definition.count_labels(chunk.labels))
             for fitter in fitters:
                 fitter.add(chunk, chunk.labels)
+            definition.add_labelled(sums, chunk.outputs[:, 0], chunk.labels)
+    definition.accuracy(sums)  # which refuses misnumbered labels
     if counts and sum(counts) < FEWEST_LABELS:
         raise LrxError(
             f"{title}: its {sum(counts)} labels are too few to fit the {definition.fitted_name}, which needs at least "

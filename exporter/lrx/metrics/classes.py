@@ -4,6 +4,7 @@ import numpy as np
 
 from lrx.core.errors import LrxError
 from lrx.core.tensors import Array
+from lrx.metrics.label_offset import offset_counts
 from lrx.metrics.sums import RunningSums
 
 
@@ -23,10 +24,12 @@ def labelled(log_probs: Array, labels: Array) -> tuple[Array, Array]:
 
 
 def add_class_scores(sums: RunningSums, log_probs: Array, labels: Array, *, top5: bool) -> None:
-    """Add `top1`, `nll` and, if it is wanted and there are more than five classes, `top5`."""
+    """Add `top1`, `nll`, `offsets` and, if it is wanted and there are more than five classes, `top5`."""
     log_probs, labels = labelled(log_probs, labels)
     truth = np.take_along_axis(log_probs, labels[:, None], axis=1)
-    sums.add("top1", 100.0 * (log_probs.argmax(axis=1) == labels))
+    predicted = log_probs.argmax(axis=1)
+    sums.add("top1", 100.0 * (predicted == labels))
+    sums.add_by_class("offsets", offset_counts(predicted, labels, log_probs.shape[1]))
     sums.add("nll", -truth)
     if top5 and log_probs.shape[1] > 5:
         earlier = np.arange(log_probs.shape[1]) < labels[:, None]  # ties go to the lower class, as in argmax

@@ -47,6 +47,7 @@ class TaskDefinition:
         """Add a batch to the sums that `accuracy` reads."""
 
     def accuracy(self, sums: RunningSums) -> Metrics:
+        """The scores against the labels. Labels that the predictions show to be misnumbered are refused."""
         return {}
 
     def add_compared(self, sums: RunningSums, output: Array, reference: Array) -> None:

@@ -20,6 +20,7 @@ from lrx.graph.editor import GraphEditor
 from lrx.graph.output_activation import activation_node
 from lrx.metrics.classes import add_class_scores, mean_iou
 from lrx.metrics.fitting import best_temperature, temperature_losses
+from lrx.metrics.label_offset import refuse_offset_labels
 from lrx.metrics.quality import Quality, class_quality
 from lrx.metrics.rows import per_input, pieces
 from lrx.metrics.sums import RunningSums
@@ -63,6 +64,8 @@ class Categorical(PredictionTask):
         add_class_scores(sums, self.log_probs(output), labels, top5=self.has_top5)
 
     def accuracy(self, sums: RunningSums) -> Metrics:
+        if "offsets" in sums.by_class:
+            refuse_offset_labels(sums.by_class["offsets"])
         return {name: sums.mean(name) for name in ("top1", "top5", "nll")}
 
     def add_compared(self, sums: RunningSums, output: Array, reference: Array) -> None:
