@@ -81,7 +81,8 @@ def _below_title(rows: list[str], file: Path) -> list[str]:
     if len(filled) < 3 or _FIRST_ENTRY.match(filled[0]):
         return filled
     paragraphs = [len(list(run)) for is_filled, run in groupby(rows, bool) if is_filled]
-    worded = [bool(_TITLE_WORD.search(folded(row))) for row in filled]
+    synonyms = ", " in filled[0] and any(", " in row for row in filled[1:])  # as in "label, tag"
+    worded = [bool(_TITLE_WORD.search(folded(row))) and not synonyms for row in filled]
     if len(paragraphs) == 2 and paragraphs[1] > 2 and (paragraphs[0] == 1 or (worded[0] and paragraphs[0] < 4)):
         filled = filled[paragraphs[0] :]
     elif worded[0] and not any(worded[2:]) and (not worded[1] or _is_header(filled[1:], file)):

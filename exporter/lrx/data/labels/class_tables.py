@@ -6,7 +6,7 @@ from pathlib import Path
 from lrx.core.errors import LrxError
 from lrx.data.labels.class_index import SYNSET
 from lrx.data.names import folded
-from lrx.data.tabular.csv_layout import find_layout
+from lrx.data.tabular.csv_layout import Layout, find_layout
 from lrx.data.tabular.grid import Grid, Row, open_grid
 from lrx.data.tabular.numbers import looks_numeric
 
@@ -44,6 +44,8 @@ def table_classes(file: Path) -> list[tuple[int, str]]:
         # Spaces also stand inside names, such as "class 1" and "Boeing 747".
         one_name = chosen in distinct and (chosen in named or len(texts) == 1)
         is_table = one_name and any(_counts(columns[i]) for i in numeric) and (width > 2 or texts == [0])
+    elif not numeric and _lists_synonyms(lines, layout):
+        is_table = False
     else:
         is_table = bool(named or (numeric and (width > 2 or (header and all(header) and not texts))))
     if not is_table or (len(rows) < 2 and not named):
@@ -55,6 +57,14 @@ def table_classes(file: Path) -> list[tuple[int, str]]:
         names = [f"{synset} {name}" for synset, name in zip(columns[texts[0]], columns[texts[1]], strict=True)]
     indices = _indices(header, columns, [i for i in numeric if i != chosen], file)
     return list(zip(indices, names, strict=True))
+
+
+def _lists_synonyms(lines: list[Row], layout: Layout) -> bool:
+    """Whether what looks like a header, such as "label, tag", is one class among lines such as "cat, feline"."""
+    if layout.grid.separator != "," or not layout.header:
+        return False
+    *titles, header = (row.cells[0].rstrip(", ") for row in lines if row.line < layout.first_line)
+    return ", " in header or any("," in title for title in titles)
 
 
 def _shows_a_table(cell: str) -> bool:
