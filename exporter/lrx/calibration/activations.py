@@ -7,6 +7,7 @@ from itertools import accumulate
 from lrx.core.tensors import Feeds
 from lrx.evaluate.shapes import measure_shapes
 from lrx.graph.extraction import Segments
+from lrx.graph.layers import Layer
 from lrx.graph.model import Model
 from lrx.runtime.devices import Device
 from lrx.runtime.session import Session
@@ -28,23 +29,11 @@ class ActivationCache:
         self.segments = Segments(model)
         self.states: list[Feeds] = []
         self._frontiers = self.segments.frontiers([[stop] for stop in stops])
-        self._batches = batches
+        self.batches = batches
         self._device = device
         self._edit = edit
         (shapes,) = measure_shapes(model, (name for names in self._frontiers for name in names), batches[0])
-        self._batch_bytes = [4 * sum(math.prod(shapes[name]) for name in names) for names in self._frontiers]
-
-    def batch_counts(self, memory: int) -> list[int]:
-        """How many batches fit in `memory` bytes at each stop. More join where the activations stay small enough."""
-        peaks = list(accumulate(reversed(self._batch_bytes), max))[::-1]
-        counts = []
-        count = 1
-        for peak in peaks:
-            room = min(memory // max(peak, 1), len(self._batches))
-            if room >= min(1.3 * count, len(self._batches)):  # joining costs a run from the model's inputs
-                count = room
-            counts.append(count)
-        return counts
+        self.batch_bytes = [4 * sum(math.prod(shapes[name]) for name in names) for names in self._frontiers]
 
     def advance(self, index: int, count: int, wanted: Sequence[str]) -> Iterator[Feeds]:
         """Take the first `count` batches to stop `index`, and yield the `wanted` tensors of each.
@@ -53,7 +42,7 @@ class ActivationCache:
         """
         kept = self._frontiers[index]
         present = len(self.states)
-        self.states += self._batches[present:count]
+        self.states += self.batches[present:count]
         for group in filter(None, (range(present), range(present, count))):
             run = self.runner([*kept, *wanted], self.states[group[0]])
             for place in group:
@@ -69,3 +58,22 @@ class ActivationCache:
         part = self.segments.part(missing, like)
         session = Session(self._edit(part) if self._edit else part, self._device)
         return lambda state: state | session.run(state)
+
+
+def stops_after(layers: Sequence[Layer]) -> list[str]:
+    """Stops for a cache that gives each layer's output on its way to the next one's input, and so runs it only once."""
+    return [layer.input for layer in (*layers[1:], *layers[-1:])]
+
+
+def batch_counts(caches: Sequence[ActivationCache], memory: int) -> list[int]:
+    """How many batches the `caches` can hold in `memory` bytes at each stop. More join where activations stay small."""
+    available = len(caches[0].batches)
+    sizes = [sum(each) for each in zip(*(cache.batch_bytes for cache in caches), strict=True)]
+    counts = []
+    count = 1
+    for peak in list(accumulate(reversed(sizes), max))[::-1]:
+        room = min(memory // max(peak, 1), available)
+        if room >= min(1.3 * count, available):  # joining costs a session for the model so far
+            count = room
+        counts.append(count)
+    return counts

@@ -2,13 +2,12 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
 
 import numpy as np
 
-from lrx.calibration.activations import ActivationCache
+from lrx.calibration.activations import ActivationCache, batch_counts, stops_after
 from lrx.calibration.row_sample import RowSample, sample_rows
-from lrx.core.tensors import Array
+from lrx.core.tensors import Array, Feeds
 from lrx.graph.epilogue import epilogues
 from lrx.graph.layers import Layer
 from lrx.lowrank.costs import Pair, forms, taps
@@ -18,7 +17,7 @@ from lrx.lowrank.svd import Spectrum, as_kernels, as_matrix, decompose
 from lrx.passes.pairs import Factors, Form
 from lrx.runtime.context import Context
 
-_MEMORY = 2 * 2**30  # bytes of activations held between layers
+_MEMORY = 2**30  # bytes of activations held between layers
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,21 +50,18 @@ class Directions:
 
 
 def find_directions(
-    job: PairingJob, layers: Sequence[Layer], cache: ActivationCache, context: Context, reserved: int = 0
+    job: PairingJob, layers: Sequence[Layer], batches: Sequence[Feeds], context: Context
 ) -> Iterator[Directions]:
-    """For each layer in turn, while `cache`, whose stops are the layers' inputs, stands just before it.
-
-    The first `reserved` batches move along with the others, but are not looked at.
-    """
+    """For each layer in turn."""
+    cache = ActivationCache(job.model, stops_after(layers), batches, context.device)
     rng = context.rng()
     after = epilogues(job.model, layers)
-    counts = cache.batch_counts(_MEMORY)
+    counts = batch_counts([cache], _MEMORY)
     for index, layer in enumerate(context.progress.track(layers, "Measuring layers")):
         tensors = cache.advance(index, counts[index], [layer.input, layer.output])
-        skipped = min(reserved, counts[index] - 1)
-        seen = ((each[layer.input], {"output": each[layer.output]}) for each in islice(tensors, skipped, None))
+        seen = ((each[layer.input], {"output": each[layer.output]}) for each in tensors)
         share = job.first_token_shares.get(layer.name, 0.0)
-        rows = sample_rows(layer, seen, counts[index] - skipped, share, rng, effort=0.3)
+        rows = sample_rows(layer, seen, counts[index], share, rng, effort=0.3)
         if layer.shared:  # its pair serves several layers, so it cannot suit the inputs of one
             scale = np.ones(layer.shape[0])
             spectra = {form: decompose(as_matrix(layer, form)) for form in _promising_forms(layer)}

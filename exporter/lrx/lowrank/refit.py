@@ -9,7 +9,7 @@ from itertools import islice
 
 import numpy as np
 
-from lrx.calibration.activations import ActivationCache
+from lrx.calibration.activations import ActivationCache, batch_counts, stops_after
 from lrx.calibration.row_sample import RowSample, sample_rows
 from lrx.core.tensors import Array, Feeds
 from lrx.graph.constants import dependents
@@ -18,13 +18,14 @@ from lrx.graph.epilogue import Epilogue, epilogues
 from lrx.graph.layers import Layer
 from lrx.graph.model import Model
 from lrx.lowrank.costs import Pair, taps
+from lrx.lowrank.importance import channel_importance
 from lrx.lowrank.job import PairingJob
-from lrx.lowrank.solve import Regression, SolverOptions, solve
+from lrx.lowrank.solve import Regression, SolverOptions, rectified_error, solve
 from lrx.lowrank.svd import as_kernels, as_matrix
 from lrx.passes.pairs import Factors, Form, OutputChange, replace_layers
 from lrx.runtime.context import Context
 
-_MEMORY = 3 * 2**30  # bytes of activations held between layers, for the two models together
+_MEMORY = 1_400_000_000  # bytes of activations held between layers, for the two models together
 _MEASURED_ROWS = 8192
 
 
@@ -49,10 +50,11 @@ def refit(
         return replace_layers(part, inside) if inside else part
 
     stops = [layer.input for layer in fitted]
-    dense = ActivationCache(job.model, stops, job.calibration.batches, context.device)
+    dense = ActivationCache(job.model, stops_after(fitted), job.calibration.batches, context.device)
     compressed = ActivationCache(job.model, stops, job.calibration.batches, context.device, with_pairs)
-    counts = dense.batch_counts(_MEMORY // 2)
+    counts = batch_counts([dense, compressed], _MEMORY)
     after = epilogues(job.model, fitted)
+    importance = channel_importance(job.model, fitted)
     rng = context.rng()
     for index, layer in enumerate(context.progress.track(fitted, "Fitting layers")):
         epilogue = after[index]
@@ -66,7 +68,7 @@ def refit(
         validation = sample_rows(layer, islice(examples, apart), apart, share, rng, effort=0.15) if apart else None
         rows = sample_rows(layer, examples, counts[index] - apart, share, rng)
         done[layer.output], errors[layer.name] = _fit(
-            layer, epilogue, rows, validation, pairs.get(layer.name), job.solver
+            layer, epilogue, importance[index], rows, validation, pairs.get(layer.name), job.solver
         )
         del rows, validation
     return [done[layer.output] for layer in fitted], errors
@@ -90,6 +92,7 @@ def _examples(
 def _fit(
     layer: Layer,
     epilogue: Epilogue,
+    importance: Array,
     rows: RowSample,
     validation: RowSample | None,
     pair: Pair | None,
@@ -112,18 +115,19 @@ def _fit(
         y=_wanted(rows, epilogue),
         gate=rows.outputs.get("rectifier input"),
         validation=unseen,
+        importance=importance,
     )
     found = solve(problem, pair.rank if pair else None, taps(layer, form), options)
 
     undo = np.repeat(alpha * scale, taps(layer, form))[:, None]
     halves = (found.first / undo,) if found.second is None else _balanced(found.first, found.second / undo)
     mean = found.matrix / scale[:, None] @ rows.mean + layer.bias
-    predicted = rows.x[some] @ found.matrix.T.astype(np.float32)
+    predicted = found.predict(rows.x[some])
     drift = OutputChange(mean - old_mean, old_var, predicted.var(axis=0) / scale**2)
     precision = np.float64 if layer.kernel.dtype == np.float64 else np.float32  # they are held until all are fitted
     kernels = as_kernels(layer, form, *(half.astype(precision) for half in halves))
     gate = None if problem.gate is None else problem.gate[some]
-    error = _relative_error(predicted + found.bias, problem.y[some], gate)
+    error = _relative_error(predicted, problem.y[some], gate)
     return Factors(layer, kernels, form, found.bias / scale - mean, drift), error
 
 
@@ -132,7 +136,7 @@ def _wanted(rows: RowSample, epilogue: Epilogue) -> Array:
     scale = epilogue.channel_weights
     wanted = rows.outputs["output"]
     wanted *= scale.astype(np.float32)
-    if (error := rows.outputs.get("shortcut error")) is not None:
+    if (error := rows.outputs.pop("shortcut error", None)) is not None:
         error *= scale == epilogue.scale  # a channel that is scaled to nothing cannot repair the shortcut
         wanted += error
     return wanted
@@ -149,5 +153,5 @@ def _relative_error(predicted: Array, wanted: Array, gate: Array | None) -> floa
     error = predicted - wanted
     if gate is not None:
         wanted = np.maximum(gate, 0)
-        error = np.maximum(gate + error, 0) - wanted
+        error = rectified_error(error, gate)
     return float(np.linalg.norm(error) / (np.linalg.norm(wanted) or 1.0))

@@ -25,7 +25,7 @@ from lrx.runtime.context import Context
 
 _INPUT_BYTES = 2**27  # about 220 ImageNet images
 _TESTED_SHARES = (0.6, 0.2)  # of the break-even rank
-_PERTURBED_SHARE = 1 / 16  # of the batches
+_PERTURBED_SHARE = 1 / 32  # of the batches
 
 Curves = dict[Form, Array]  # the model's squared output error at each rank, from 0
 
@@ -61,12 +61,11 @@ def _on_data(job: PairingJob, layers: Sequence[Layer], context: Context) -> Iter
     assert job.calibration is not None
     batches = job.calibration.up_to(_INPUT_BYTES)
     reserved = math.ceil(_PERTURBED_SHARE * len(batches))
-    cache = ActivationCache(job.model, [layer.input for layer in layers], batches, context.device)
+    cache = ActivationCache(job.model, [layer.input for layer in layers], batches[:reserved], context.device)
     downstream = Downstream(job.model, layers, cache)
-    for index, found in enumerate(find_directions(job, layers, cache, context, reserved)):
+    for index, found in enumerate(find_directions(job, layers, batches[reserved:] or batches, context)):
         losses = _losses(found.spectra[Form.CHANNEL])
-        run_layer = cache.runner([found.layer.output], cache.states[0])
-        states = [run_layer(state) for state in cache.states[:reserved]]
+        states = list(cache.advance(index, reserved, [found.layer.output]))
         error = downstream.output_error(index, states)
         outputs = [state[found.layer.output] for state in states]
         ranks = _tested_ranks(found.layer, losses)

@@ -11,29 +11,33 @@ Rows of one input are much alike, so a fit can learn inputs by heart. Where unse
 outputs are first pulled toward what a more cautious fit predicts.
 
 A rectifier makes errors free where both outputs are negative. Then the same solution is repeated, each time with
-the outputs moved to where those errors vanish (Zhang et al. 2016), and with momentum.
+the outputs moved to where those errors vanish (Zhang et al. 2016). A channel that is seldom active has a flatter loss,
+so it counts for less and takes longer steps. That brings the rounds needed from six to two.
 """
 
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import cho_solve
 
-from lrx.core.blas import blas_threads_for, gram, product
+from lrx.core.blas import gram, product
 from lrx.core.tensors import Array
 from lrx.lowrank.metric import CovarianceMetric, Solution
 from lrx.lowrank.svd import Spectrum, decompose
 
 WIDEST = 10_000  # features; a wider layer's covariance would take gigabytes
 _CAUTIONS = (1, 5, 25, 125, 625)  # multiples of λ
-_BLOCK = 2**17  # numbers of a residual handled at a time, to stay in the cache
+_LEAST_CURVATURE = 0.3  # of a channel that is never active; with less, the steps overshoot
+_CHECKED_ROWS = 4096  # on which a round must lower the loss
+_SINGLE_PRECISION = 512  # features; beyond them λ is large enough for S to be solved in float32
+_MEMORY_BLOCK = 2**22  # numbers of a residual that are held at a time
+_CACHE_BLOCK = 2**16  # and those that are worked on at a time
 
 
 @dataclass(frozen=True)
 class SolverOptions:
     shrinkage: float = 0.5  # λ = this × features / rows
     leak: float = 0.03  # what an error on a rectifier's flat side still costs; GELU and SiLU are not quite flat
-    rounds: int = 6  # of refinement behind a rectifier
+    rounds: int = 2  # of refinement behind a rectifier; a layer that stays whole gets half as many
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +48,7 @@ class Regression:
     y: Array  # [rows, outputs]
     gate: Array | None = None  # [rows, outputs], what a rectifier sees when `y` is met
     validation: tuple[Array, Array] | None = None  # the x and y of inputs that no layer was fitted on
+    importance: Array | float = 1.0  # [outputs], how much an error behind the rectifier counts
 
 
 def weighted_spectrum(
@@ -54,7 +59,8 @@ def weighted_spectrum(
     if x.shape[1] > min(len(x), WIDEST):  # the rows themselves are a smaller root of Σ
         seen = product(matrix.astype(np.float32), x.T) / np.sqrt(len(x))
         return decompose(np.hstack([seen, matrix * np.sqrt(ridge)], dtype=np.float32), rank)
-    return decompose(product(matrix, CovarianceMetric(_covariance(x), ridge).root), rank)
+    root = CovarianceMetric(_covariance(x), ridge).root
+    return decompose(product(matrix.astype(root.dtype), root), rank)
 
 
 def solve(problem: Regression, rank: int | None, taps: int, options: SolverOptions) -> Solution:
@@ -66,59 +72,61 @@ def solve(problem: Regression, rank: int | None, taps: int, options: SolverOptio
     bias = problem.y.mean(axis=0, dtype=np.float64)
     if x.shape[1] > WIDEST:
         return _projection(problem, bias, rank, taps, options)
-    ridge = _ridge(x, problem.effective_rows, options)
-    metric = CovarianceMetric(_covariance(x), ridge)
-    prior = _guard_against_overfitting(problem, metric, ridge, bias)
-    moment = product(problem.y.T, x) / len(x) + prior * ridge
-    solution = metric.nearest(moment, bias, rank, taps, None)
+    metric = CovarianceMetric(_covariance(x), _ridge(x, problem.effective_rows, options))
+    prior, cross = _guard_against_overfitting(problem, metric, product(problem.y.T, x) / len(x), bias)
+    moment = cross + prior * metric.ridge
     if problem.gate is None:
-        return solution
-    matrix = last_matrix = solution.matrix
-    last_bias = bias
-    for turn in range(options.rounds):
-        momentum = turn / (turn + 2)
-        ahead = matrix + momentum * (matrix - last_matrix)
-        ahead_bias = solution.bias + momentum * (solution.bias - last_bias)
-        slope, bias_slope = _gradient(ahead, ahead_bias, problem, options.leak)
-        moment = product(ahead.astype(np.float32), metric.covariance) - slope + prior * ridge
-        last_matrix = matrix
-        last_bias = solution.bias
-        solution = metric.nearest(moment, ahead_bias - bias_slope, rank, taps, solution)
-        matrix = solution.matrix
-    return solution
+        return metric.nearest(moment, bias, rank, taps, None)
+
+    curvature = _LEAST_CURVATURE + (1 - _LEAST_CURVATURE) * (problem.gate[_checked_rows(problem)] > 0).mean(axis=0)
+    weights = np.sqrt(curvature * problem.importance)
+    weighted = metric.nearest(moment * weights[:, None], bias, rank, taps, None)
+    best = weighted.with_rows_divided(weights)
+    least = _loss(best, problem, options.leak)
+    for _ in range(options.rounds if rank else options.rounds // 2):
+        matrix = best.matrix
+        slope, bias_slope = _gradient(best, problem, options.leak)
+        moment = product(matrix, metric.full) - (slope + (matrix - prior) * metric.ridge) / curvature[:, None]
+        weighted = metric.nearest(moment * weights[:, None], best.bias - bias_slope / curvature, rank, taps, weighted)
+        solution = weighted.with_rows_divided(weights)
+        if (loss := _loss(solution, problem, options.leak)) >= least:
+            break
+        best = solution
+        least = loss
+    return best
 
 
-def _guard_against_overfitting(problem: Regression, metric: CovarianceMetric, ridge: Array, bias: Array) -> Array:
-    """The prior to fit from. If a more cautious refit does better on the validation rows, `y` moves toward it."""
-    if problem.validation is None:
-        return problem.prior
-    caution, cautious = _best_caution(problem, metric, ridge, bias)
+def _guard_against_overfitting(
+    problem: Regression, metric: CovarianceMetric, cross: Array, bias: Array
+) -> tuple[Array, Array]:
+    """The prior and the Cov(Y, X) to fit from. If a more cautious refit does better on the validation rows, `y` moves
+    toward it."""
+    caution, cautious = _best_caution(problem, metric, cross, bias) if problem.validation else (1, problem.prior)
     if caution == 1:
-        return problem.prior
-    move = product(problem.x, cautious.T.astype(np.float32))
-    move += bias.astype(np.float32)
-    move -= problem.y
-    move *= 1 - 1 / caution
-    for moved in (problem.y, problem.gate):
-        if moved is not None:
-            moved += move
-    return cautious
+        return problem.prior, cross
+    share = 1 - 1 / caution
+    whole = Solution(cautious.astype(np.float32), None, bias)
+    for rows in _blocks(problem):
+        move = whole.predict(problem.x[rows])
+        move -= problem.y[rows]
+        move *= share
+        problem.y[rows] += move
+        if problem.gate is not None:
+            problem.gate[rows] += move
+    return cautious, cross + share * (metric.times_covariance(cautious) - cross)
 
 
-def _best_caution(problem: Regression, metric: CovarianceMetric, ridge: Array, bias: Array) -> tuple[int, Array]:
+def _best_caution(problem: Regression, metric: CovarianceMetric, cross: Array, bias: Array) -> tuple[int, Array]:
     """The multiple of λ at which a whole refit does best on the validation rows, and that refit."""
     assert problem.validation is not None
     unseen_x, unseen_y = problem.validation
-    unseen_y = unseen_y - bias
-    pull = product(problem.y.T, problem.x) / len(problem.x)
-    pull -= product(problem.prior.astype(np.float32), metric.covariance)
+    unseen_y = unseen_y - bias.astype(np.float32)
+    pull = cross - metric.times_covariance(problem.prior)
     least = np.inf
     best = (1, problem.prior)
     for caution in _CAUTIONS:
-        with blas_threads_for(len(ridge)):
-            root = metric.root if caution == 1 else np.linalg.cholesky(metric.covariance + np.diag(caution * ridge))
-            matrix = problem.prior + cho_solve((root, True), pull.T, check_finite=False).T
-        loss = float(np.square(product(unseen_x, matrix.T.astype(np.float32)) - unseen_y).sum())
+        matrix = problem.prior + metric.with_ridge_times(caution).divide(pull)
+        loss = float(np.square(product(unseen_x, matrix.T.astype(np.float32)) - unseen_y).sum(dtype=np.float64))
         if loss >= least:
             break
         least = loss
@@ -126,21 +134,45 @@ def _best_caution(problem: Regression, metric: CovarianceMetric, ridge: Array, b
     return best
 
 
-def _gradient(matrix: Array, bias: Array, problem: Regression, leak: float) -> tuple[Array, Array]:
+def _gradient(solution: Solution, problem: Regression, leak: float) -> tuple[Array, Array]:
     """Of the mean loss behind the rectifier, for the matrix and for the bias."""
     assert problem.gate is not None
-    x = problem.x
-    bias = bias.astype(np.float32)
-    residual = product(x, matrix.astype(np.float32).T)
-    step = max(_BLOCK // len(bias), 1)
-    for start in range(0, len(x), step):
-        rows = slice(start, start + step)
-        seen = problem.gate[rows]
-        error = residual[rows]
-        error += bias
-        error -= problem.y[rows]
-        error[:] = leak * error + (1 - leak) * (np.maximum(seen + error, 0) - np.maximum(seen, 0))
-    return product(residual.T, x) / len(x), residual.mean(axis=0)
+    slope = np.zeros(problem.prior.shape, np.float32)
+    bias_slope = np.zeros(len(slope))
+    step = max(_CACHE_BLOCK // len(slope), 1)
+    for rows in _blocks(problem):
+        errors = solution.predict(problem.x[rows])
+        for start in range(0, len(errors), step):
+            part = slice(start, start + step)
+            error = errors[part]
+            error -= problem.y[rows][part]
+            error[:] = leak * error + (1 - leak) * rectified_error(error, problem.gate[rows][part])
+        slope += product(errors.T, problem.x[rows])
+        bias_slope += errors.sum(axis=0)
+    return slope / len(problem.x), bias_slope / len(problem.x)
+
+
+def _loss(solution: Solution, problem: Regression, leak: float) -> float:
+    assert problem.gate is not None
+    rows = _checked_rows(problem)
+    error = solution.predict(problem.x[rows]) - problem.y[rows]
+    losses = leak * np.square(error) + (1 - leak) * np.square(rectified_error(error, problem.gate[rows]))
+    return float(np.sum(problem.importance * losses.sum(axis=0, dtype=np.float64)))
+
+
+def rectified_error(error: Array, gate: Array) -> Array:
+    """What is left of an `error` behind a rectifier that should see `gate`."""
+    return np.asarray(np.maximum(gate + error, 0) - np.maximum(gate, 0))
+
+
+def _checked_rows(problem: Regression) -> slice:
+    return slice(None, None, max(len(problem.x) // _CHECKED_ROWS, 1))
+
+
+def _blocks(problem: Regression) -> list[slice]:
+    """The rows in parts, so that no further array is as large as `y`."""
+    step = max(_MEMORY_BLOCK // problem.y.shape[1], 1)
+    return [slice(start, start + step) for start in range(0, len(problem.x), step)]
 
 
 def _projection(problem: Regression, bias: Array, rank: int | None, taps: int, options: SolverOptions) -> Solution:
@@ -158,7 +190,7 @@ def middle_tap(x: Array, taps: int) -> Array:
 
 
 def _covariance(x: Array) -> Array:
-    return np.asarray(gram(x) / len(x))
+    return np.asarray(gram(x) / len(x), np.float32 if x.shape[1] > _SINGLE_PRECISION else np.float64)
 
 
 def _ridge(x: Array, effective_rows: float, options: SolverOptions) -> Array:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 
-from lrx.calibration.activations import ActivationCache
 from lrx.data.batch import Batch
 from lrx.evaluate.eval_model import EvalModel, require_finite
 from lrx.evaluate.scores import Tally
@@ -21,9 +20,7 @@ def factor_variants(job: PairingJob, plans: Sequence[RankPlan], context: Context
     """For each plan, the factors of its pairs. Each of the job's layers is paired in some plan."""
     variants: list[list[Factors]] = [[] for _ in plans]
     if job.calibration:
-        stops = [layer.input for layer in job.layers]
-        cache = ActivationCache(job.model, stops, job.calibration.batches, context.device)
-        for found in find_directions(job, job.layers, cache, context):
+        for found in find_directions(job, job.layers, job.calibration.batches, context):
             for variant, plan in zip(variants, plans, strict=True):
                 variant += [found.factors(plan.pairs[found.layer.name])] if found.layer.name in plan.pairs else []
         return variants

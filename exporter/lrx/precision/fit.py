@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import cho_solve, cholesky
 
-from lrx.calibration.activations import ActivationCache
+from lrx.calibration.activations import ActivationCache, batch_counts, stops_after
 from lrx.calibration.row_sample import RowSample, sample_rows
 from lrx.calibration.rows import kernel_as_matrix, matrix_as_kernel
 from lrx.core.blas import blas_threads_for, gram, product
@@ -62,9 +62,9 @@ def fit_rounded(job: RoundingJob, context: Context) -> Model:
     shortcuts = _as_summed(quantised, after)
     # An integer layer's batches wait as uint8, ahead of the DequantizeLinear that its kernel is fused with.
     stops = [uint8_name(x.input) if x.output in input_scales else inputs[x.output] for x in job.layers]
-    exact = ActivationCache(job.model, [layer.input for layer in job.layers], job.batches, context.device)
+    exact = ActivationCache(job.model, stops_after(job.layers), job.batches, context.device)
     rounded = ActivationCache(quantised, stops, job.batches, context.device, with_fitted_weights)
-    counts = exact.batch_counts(_MEMORY)
+    counts = batch_counts([exact], _MEMORY)
     rng = context.rng()
     for index, layer in enumerate(context.progress.track(job.layers, "Rounding the weights")):
         shortcut = (after[index].shortcut, shortcuts[index]) if shortcuts[index] else ()
