@@ -29,7 +29,8 @@ def load_digits():
     """The 1,797 images of 8×8 pixels, split at random. `odd` is the test images with their pixels shuffled."""
     digits = datasets.load_digits()
     order = np.random.default_rng(0).permutation(len(digits.target))
-    x, y = (digits.images[order, None] / 16).astype(np.float32), digits.target[order]
+    x = (digits.images[order, None] / 16).astype(np.float32)
+    y = digits.target[order]
     parts = {"train": slice(0, 900), "holdout": slice(900, 1200), "test": slice(1200, None)}
     odd = np.random.default_rng(1).permuted(x[1200:].reshape(-1, 64), axis=1).reshape(-1, 1, 8, 8)
     return {name: (x[rows], y[rows]) for name, rows in parts.items()} | {"odd": (odd, y[1200:])}
@@ -39,7 +40,8 @@ def network():
     layers = OrderedDict()
     for index, (inputs, outputs, stride) in enumerate([(1, 32, 1), (32, 64, 2), (64, 64, 1)], start=1):
         layers[f"conv{index}"] = nn.Conv2d(inputs, outputs, 3, stride, 1, bias=False)
-        layers[f"bn{index}"], layers[f"relu{index}"] = nn.BatchNorm2d(outputs), nn.ReLU()
+        layers[f"bn{index}"] = nn.BatchNorm2d(outputs)
+        layers[f"relu{index}"] = nn.ReLU()
     layers.update(
         flatten=nn.Flatten(), fc1=nn.Linear(1024, 128), bn4=nn.BatchNorm1d(128), relu4=nn.ReLU(), fc2=nn.Linear(128, 10)
     )
@@ -48,7 +50,9 @@ def network():
 
 def train(x, y, epochs=8):
     torch.manual_seed(0)
-    net, x, y = network(), torch.from_numpy(x), torch.from_numpy(y)
+    net = network()
+    x = torch.from_numpy(x)
+    y = torch.from_numpy(y)
     optimiser = torch.optim.Adam(net.parameters())
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 1e-2, total_steps=epochs * (len(x) // 32))
     for _ in range(epochs):

@@ -15,12 +15,14 @@ from torch import nn
 
 import lrx
 
-BATCH, STEPS = 32, 3000
+BATCH = 32
+STEPS = 3000
 
 
 def train(rows):
     scaled = torch.from_numpy((rows - rows.mean(axis=0)) / np.where(rows.std(axis=0) > 0, rows.std(axis=0), 1)).float()
-    x, y = scaled[:, :-1], scaled[:, -1:]
+    x = scaled[:, :-1]
+    y = scaled[:, -1:]
     hidden = [layer for inputs in (x.shape[1], 50) for layer in (nn.Linear(inputs, 50), nn.BatchNorm1d(50), nn.ReLU())]
     net = nn.Sequential(*hidden, nn.Linear(50, 1))
     optimiser = torch.optim.Adam(net.parameters(), weight_decay=1e-4)
@@ -36,7 +38,8 @@ def train(rows):
 
 def one_split(table, seed, folder, batch_size):
     """The scores of MCBN and of constant uncertainty."""
-    header, rows = table.read_text().splitlines()[0], np.loadtxt(table, delimiter=",", skiprows=1)
+    header = table.read_text().splitlines()[0]
+    rows = np.loadtxt(table, delimiter=",", skiprows=1)
     torch.manual_seed(seed)
     cuts = [int(share * len(rows)) for share in (0.6, 0.8)]
     parts = np.split(np.random.default_rng(seed).permutation(rows), cuts)

@@ -26,7 +26,10 @@ import lrx
 
 TOLERANCE = 1e-3
 CLASSES = 16
-ROWS, BATCH, DRAWS, COMPARED = 32, 16, 2, 5
+ROWS = 32
+BATCH = 16
+DRAWS = 2
+COMPARED = 5
 RATIO = 0.5
 BatchNorm = nn.modules.batchnorm._BatchNorm
 Inputs = dict[str, torch.Tensor]
@@ -188,7 +191,8 @@ def rewrite_errors(case: Case, model: nn.Module, inputs: Inputs, dense: Path) ->
     small = dense.with_name("small.onnx")
     result = lrx.rewrite(dense, small, ratio=RATIO, layers=list(case.layers), force=True)
     reference = truncated(model, {layer.name: layer.rank for layer in result.layers if not layer.skipped})
-    expected, original = predict(reference, inputs), predict(model, inputs)
+    expected = predict(reference, inputs)
+    original = predict(model, inputs)
     reported = lrx.check(small, data=data(inputs), against=dense).max_error
     return {
         "rewrite": error(run(small, inputs), expected),
@@ -197,7 +201,8 @@ def rewrite_errors(case: Case, model: nn.Module, inputs: Inputs, dense: Path) ->
 
 
 def mcbn_errors(case: Case, model: nn.Module, bank: Inputs, inputs: Inputs, dense: Path) -> dict[str, float]:
-    stochastic, stats = dense.with_name("mcbn.onnx"), dense.with_name("stats.npz")
+    stochastic = dense.with_name("mcbn.onnx")
+    stats = dense.with_name("stats.npz")
     lrx.rewrite(dense, stochastic, mcbn=True)
     lrx.record(stochastic, data=data(bank), output=stats, batch_size=BATCH, draws=DRAWS, raw=True)
     result = lrx.sample(stochastic, stats=stats, data=data(inputs), passes=DRAWS, task=case.task, keep_samples=True)
@@ -211,7 +216,8 @@ def measure(case: Case, folder: Path, export_only: bool) -> tuple[int, dict[str,
     """The number of BatchNorms, and the error of each step."""
     torch.manual_seed(0)
     bank = make_inputs(case)
-    model, dense = make_model(case, bank), folder / "dense.onnx"
+    model = make_model(case, bank)
+    dense = folder / "dense.onnx"
     inputs = {name: tensor[:COMPARED] for name, tensor in bank.items()}
     batchnorms = sum(isinstance(layer, BatchNorm) for layer in model.modules())
     errors = export_errors(case, model, inputs, dense)

@@ -32,12 +32,15 @@ def plain_session(path, device):
 
 
 def sampling(arguments, folder):
-    device, net = arguments.device, trained_resnet32(arguments.cifar)
+    device = arguments.device
+    net = trained_resnet32(arguments.cifar)
     model = lrx.export(net, folder / "resnet32.onnx", input_shape=(3, 32, 32), normalize="imagenet").output
     stats = lrx.record(model, arguments.cifar / "train.npz", folder / "stats.npz", device=device).output
     x, _ = cifar(arguments.cifar / "test.npz", slice(2000, 2000 + arguments.images))
-    loop, session = SwappingLoop(net, np.load(stats), device), plain_session(model, device)
-    size, passes = 32 if device == "cpu" else 1024, 16
+    loop = SwappingLoop(net, np.load(stats), device)
+    session = plain_session(model, device)
+    size = 32 if device == "cpu" else 1024
+    passes = 16
 
     def sample(method):
         return lambda: lrx.sample(model, x, stats=stats, passes=passes, method=method, device=device)
@@ -66,11 +69,10 @@ def sampling(arguments, folder):
 
 
 def checking(arguments, folder):
-    device, net = arguments.device, torch.load(arguments.resnet50, weights_only=False)
-    model, images = (
-        lrx.export(net, folder / "resnet50.onnx", normalize="imagenet").output,
-        ListedImages(arguments.imagenet, arguments.limit),
-    )
+    device = arguments.device
+    net = torch.load(arguments.resnet50, weights_only=False)
+    model = lrx.export(net, folder / "resnet50.onnx", normalize="imagenet").output
+    images = ListedImages(arguments.imagenet, arguments.limit)
     options = {"device": device, "limit": arguments.limit}
 
     def one_run_for_each_rank():
@@ -94,17 +96,16 @@ def checking(arguments, folder):
 
 def decomposing(arguments, folder):
     torch.manual_seed(0)
-    layer, found = torch.nn.Linear(25088, 4096), {}
+    layer = torch.nn.Linear(25088, 4096)
+    found = {}
     model = lrx.export(torch.nn.Sequential(layer), folder / "wide.onnx").output
     times = take_turns(
         1,
         lrx=lambda: found.update(ours=lrx.rewrite(model, folder / "pair.onnx", rank=512)),
         svd=lambda: found.update(theirs=truncate(layer.to(arguments.device), 512).cpu()),
     )
-    weight, (first, second) = (
-        layer.weight.detach().cpu().double(),
-        (half.weight.detach().double() for half in found["theirs"]),
-    )
+    weight = layer.weight.detach().cpu().double()
+    first, second = (half.weight.detach().double() for half in found["theirs"])
     errors = found["ours"].layers[0].relative_error, (weight - second @ first).norm() / weight.norm()
     row(
         f"`rewrite`, 4096×25088 at rank 512, error {errors[0]:.6f}",

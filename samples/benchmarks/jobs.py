@@ -10,7 +10,8 @@ from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
-PASSES, DRAWS = 4, 4
+PASSES = 4
+DRAWS = 4
 
 
 def make(name, listing, limit):
@@ -80,7 +81,8 @@ def dataset(w):
 def torch_export(w):
     import torch
 
-    example, free = (torch.randn(2, *w.shape),), ({0: "batch"},)
+    example = (torch.randn(2, *w.shape),)
+    free = ({0: "batch"},)
     return lambda: torch.onnx.export(saved_model(), example, "theirs.onnx", dynamic_shapes=free)
 
 
@@ -195,7 +197,8 @@ def workload(folder, device):
 def main(side, *words):
     if side == "make":
         return make(*words)
-    job, w = words[0], workload(Path(), words[1])
+    job = words[0]
+    w = workload(Path(), words[1])
     call = with_lrx(job, w) if side == "lrx" else ALTERNATIVES[job][1](w)
     start = time.perf_counter()
     call()

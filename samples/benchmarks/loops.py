@@ -11,7 +11,8 @@ from PIL import Image
 from torch import nn
 from torchvision import transforms
 
-MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+MEAN = (0.485, 0.456, 0.406)
+STD = (0.229, 0.224, 0.225)
 LAYOUTS = {"channels-first": torch.contiguous_format, "channels-last": torch.channels_last}
 
 
@@ -33,7 +34,8 @@ def fastest_layout(device):
 
 def on_device(net, device, layout=None):
     """TF32 is off, as it is in lrx."""
-    torch.backends.cudnn.allow_tf32, torch.backends.cudnn.benchmark = False, True
+    torch.backends.cudnn.allow_tf32 = False
+    torch.backends.cudnn.benchmark = True
     return net.eval().to(device, memory_format=layout or fastest_layout(device))
 
 
@@ -45,7 +47,8 @@ class SwappingLoop:
     """MCBN as mcbn-pytorch does it, with the bank on the device and nothing copied: a draw is a set of views."""
 
     def __init__(self, net, stats, device, layout=None):
-        self.device, self.layout = device, layout or fastest_layout(device)
+        self.device = device
+        self.layout = layout or fastest_layout(device)
         self.net = net = on_device(copy.deepcopy(net), device, layout)
         bank = {name: torch.from_numpy(stats[name]).to(device) for name in stats["names"]}
         self.draws = [
@@ -59,7 +62,8 @@ class SwappingLoop:
         total = 0
         for draw in self.draws[:passes]:
             for buffers, mean, var in draw:
-                buffers["running_mean"], buffers["running_var"] = mean, var
+                buffers["running_mean"] = mean
+                buffers["running_var"] = var
             total = total + torch.cat([self.net(batch) for batch in batches]).softmax(1)
         return (total / passes).cpu().numpy()
 
@@ -68,7 +72,8 @@ class ListedImages(torch.utils.data.Dataset):
     """The images of a list of "path, label" lines, with torchvision's usual preprocessing."""
 
     def __init__(self, listing, limit=None):
-        self.folder, lines = Path(listing).parent, Path(listing).read_text().splitlines()
+        self.folder = Path(listing).parent
+        lines = Path(listing).read_text().splitlines()
         self.rows = [line.split(",") for line in lines if line.strip()][:limit]
         steps = [
             transforms.Resize(256),
@@ -88,7 +93,8 @@ class ListedImages(torch.utils.data.Dataset):
 
 def loader(data, device, batch_size=None):
     """Small batches are the faster on a CPU, for PyTorch too."""
-    images, cpu = isinstance(data, ListedImages), device == "cpu"
+    images = isinstance(data, ListedImages)
+    cpu = device == "cpu"
     batch_size = batch_size or (8 if images and cpu else 64)
     return torch.utils.data.DataLoader(data, batch_size, num_workers=(1 if cpu else 8) * images, pin_memory=not cpu)
 
@@ -107,12 +113,11 @@ def validate(net, data, device, layout=None):
 def truncate(layer, rank):
     """The linear layer as a pair, by torch.linalg.svd."""
     u, s, vt = torch.linalg.svd(layer.weight.detach(), full_matrices=False)
-    first, second = nn.Linear(layer.in_features, rank, bias=False), nn.Linear(rank, layer.out_features)
-    first.weight.data, second.weight.data, second.bias = (
-        s[:rank, None] * vt[:rank],
-        u[:, :rank].contiguous(),
-        layer.bias,
-    )
+    first = nn.Linear(layer.in_features, rank, bias=False)
+    second = nn.Linear(rank, layer.out_features)
+    first.weight.data = s[:rank, None] * vt[:rank]
+    second.weight.data = u[:, :rank].contiguous()
+    second.bias = layer.bias
     return nn.Sequential(first, second)
 
 
@@ -120,7 +125,8 @@ def trained_resnet32(folder):
     sys.path.append(str(Path(__file__).parents[1]))
     from resnet32 import resnet32
 
-    net, state = resnet32(), torch.load(next(folder.glob("*.th")), map_location="cpu")["state_dict"]
+    net = resnet32()
+    state = torch.load(next(folder.glob("*.th")), map_location="cpu")["state_dict"]
     net.load_state_dict({key.removeprefix("module."): value for key, value in state.items()})
     return net
 
@@ -128,5 +134,6 @@ def trained_resnet32(folder):
 def cifar(path, rows):
     """Normalised images [N, 3, 32, 32] and their labels."""
     with np.load(path) as data:
-        x, y = data["x"][rows], data["y"][rows]
+        x = data["x"][rows]
+        y = data["y"][rows]
     return np.ascontiguousarray(((x / 255 - MEAN) / STD).transpose(0, 3, 1, 2), np.float32), y

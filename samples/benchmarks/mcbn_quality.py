@@ -40,14 +40,16 @@ def table(arguments, stats):
 
 
 def fast(arguments, stats):
-    data, rows = arguments.test, []
+    data = arguments.test
+    rows = []
     if arguments.skip:
         with np.load(data) as arrays:
             data = arrays["x"][arguments.skip :], arrays["y"][arguments.skip :]
     for seed in range(arguments.seeds):
         common = {"seed": seed, "device": arguments.device}
         lrx.record(arguments.model, arguments.train, stats, **common)
-        runs, seconds = {}, {}
+        runs = {}
+        seconds = {}
         for key in (("shared", 128), ("fast", 16), ("shared", 16)):
             start = time.perf_counter()
             runs[key] = lrx.sample(
@@ -75,19 +77,19 @@ def paper(arguments, stats):
     import torch
     from loops import batchnorms, cifar, trained_resnet32
 
-    net, passes = trained_resnet32(arguments.cifar), 16
+    net = trained_resnet32(arguments.cifar)
+    passes = 16
     model = lrx.export(net, stats.with_name("model.onnx"), input_shape=(3, 32, 32)).output
-    train, (x, _) = (
-        cifar(arguments.cifar / "train.npz", slice(None))[0],
-        cifar(arguments.cifar / "test.npz", slice(2000, 2000 + (arguments.limit or 150))),
-    )
+    train = cifar(arguments.cifar / "train.npz", slice(None))[0]
+    (x, _) = cifar(arguments.cifar / "test.npz", slice(2000, 2000 + (arguments.limit or 150)))
     lrx.record(model, train, stats, raw=True, device=arguments.device)
     options = {"stats": stats, "passes": passes, "method": "independent", "device": arguments.device}
     ours, again = (lrx.sample(model, x, seed=seed, **options).arrays for seed in (0, 1))
 
     for norm in batchnorms(net).values():
         norm.momentum = 1.0
-    rng, samples = np.random.default_rng(0), np.empty((len(x), passes, 10))
+    rng = np.random.default_rng(0)
+    samples = np.empty((len(x), passes, 10))
     with torch.no_grad():
         for index, turn in np.ndindex(len(x), passes):
             net.train()(torch.from_numpy(train[rng.choice(len(train), 32, replace=False)]))
@@ -96,7 +98,8 @@ def paper(arguments, stats):
     theirs = {"probs": probs, "mutual_information": entropy(probs, axis=1) - entropy(samples, axis=2).mean(axis=1)}
     rows = []
     for name, run in (("lrx", ours), ("lrx, another seed", again), ("the paper's procedure", theirs)):
-        distance, information = np.abs(run["probs"] - ours["probs"]).sum(axis=1).mean() / 2, run["mutual_information"]
+        distance = np.abs(run["probs"] - ours["probs"]).sum(axis=1).mean() / 2
+        information = run["mutual_information"]
         rows.append(
             [
                 name,

@@ -20,8 +20,10 @@ def measured(*words, cwd=None):
         start = time.perf_counter()
         child = subprocess.Popen([sys.executable, *map(str, words)], cwd=cwd, stdout=out, stderr=errors)
         _, status, usage = os.wait4(child.pid, 0)
-        seconds, child.returncode = time.perf_counter() - start, os.waitstatus_to_exitcode(status)
-        out.seek(0), errors.seek(0)
+        seconds = time.perf_counter() - start
+        child.returncode = os.waitstatus_to_exitcode(status)
+        out.seek(0)
+        errors.seek(0)
         if child.returncode:
             sys.exit(f"{' '.join(map(str, words))} failed:\n{errors.read()}")
         return Run(seconds, usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024) / 1e6, out.read())

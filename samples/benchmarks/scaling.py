@@ -67,7 +67,8 @@ def digest(file):
 
 def large_model(folder, layers):
     measured("-c", LARGE_MODEL, cwd=folder)
-    size, results = (folder / "large.data").stat().st_size / 1e6, []
+    size = (folder / "large.data").stat().st_size / 1e6
+    results = []
     for _ in range(2):
         run = measured(
             "-m", "lrx", "rewrite", "large.onnx", "--rank", 500, "--layers", layers, "-o", "out.onnx", cwd=folder

@@ -16,8 +16,10 @@ PARTS = {"calibration": slice(0, 1000), "test": slice(1000, 3000)}
 
 AutoModelForSequenceClassification.from_pretrained(NAME).save_pretrained("distilbert")
 files = [Path(name).read_text(encoding="utf-8", errors="replace").splitlines() for name in sys.argv[1:3]]
-sentences, labels = np.concatenate(files), np.repeat([0, 1], [len(lines) for lines in files])
-order, tokenizer = np.random.default_rng(0).permutation(len(labels)), AutoTokenizer.from_pretrained(NAME)
+sentences = np.concatenate(files)
+labels = np.repeat([0, 1], [len(lines) for lines in files])
+order = np.random.default_rng(0).permutation(len(labels))
+tokenizer = AutoTokenizer.from_pretrained(NAME)
 for name, rows in PARTS.items():
     tokens = tokenizer(sentences[order[rows]].tolist(), max_length=40, padding="max_length", truncation=True)
     np.savez(name, input_ids=tokens["input_ids"], attention_mask=tokens["attention_mask"], y=labels[order[rows]])
