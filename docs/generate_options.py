@@ -12,7 +12,8 @@ PAGE = Path(__file__).with_name("options.md")
 _INTRODUCTION = """# Options
 
 `lrx COMMAND --help` prints the same text. Each command lists its own options here, and the
-[shared ones](#shared-options) follow once, at the end. This page is written by `python docs/generate_options.py`."""
+[shared ones](#shared-options) follow once, at the end. The [glossary](glossary.md) explains the terms.
+This page is written by `python docs/generate_options.py`."""
 _LITERAL = re.compile(r"`[^`]*`|(--[a-z][a-z-]*|(?<!\w)'[^']*'(?!\w))")  # code as it is, then options and quoted values
 
 

@@ -81,7 +81,7 @@ def paper(arguments, stats):
     passes = 16
     model = lrx.export(net, stats.with_name("model.onnx"), input_shape=(3, 32, 32)).output
     train = cifar(arguments.cifar / "train.npz", slice(None))[0]
-    (x, _) = cifar(arguments.cifar / "test.npz", slice(2000, 2000 + (arguments.limit or 150)))
+    x, _ = cifar(arguments.cifar / "test.npz", slice(2000, 2000 + (arguments.limit or 150)))
     lrx.record(model, train, stats, raw=True, device=arguments.device)
     options = {"stats": stats, "passes": passes, "method": "independent", "device": arguments.device}
     ours, again = (lrx.sample(model, x, seed=seed, **options).arrays for seed in (0, 1))
