@@ -7,6 +7,8 @@ import pytest
 import torch
 
 import lrx
+from lrx.lowrank import costs
+from lrx.rewriting.speedup import Speedup
 from lrx.runtime.devices import Device, cuda_problem
 from samples.digits import load_digits, train
 
@@ -32,3 +34,19 @@ def digits(tmp_path_factory):
     model = lrx.export(net, folder / "digits.onnx", input_shape=(1, 8, 8)).output
     lrx.record(model, files["train"], files["stats"], draws=64, holdout=files["holdout"], device="cpu")
     return SimpleNamespace(net=net, model=model, x=parts["test"][0], y=parts["test"][1], **files)
+
+
+@pytest.fixture
+def no_clock(monkeypatch):
+    """Every timing has a set answer: int8 is twice as fast, and time otherwise follows the weights or the bytes."""
+
+    def race(_, layer, pair):
+        return float(layer.size), float(costs.weights(layer, pair))
+
+    def speedup(judge, model):
+        ratio = judge.source_bytes / model.nbytes
+        return Speedup(ratio, 0.99 * ratio, 1.01 * ratio, judge.context.batch_size)
+
+    monkeypatch.setattr("lrx.precision.speed.int8_gain", lambda *_: 2.0)
+    monkeypatch.setattr("lrx.lowrank.speed.Stopwatch._race", race)
+    monkeypatch.setattr("lrx.rewriting.verify.Judge.speedup", speedup)

@@ -10,6 +10,7 @@ from lrx.core.results import bulky
 from lrx.core.tensors import Array
 from lrx.graph.batch_first import with_own_inputs
 from lrx.graph.layers import Layer, find_layers, find_norms
+from lrx.graph.quantised import count_weights
 from lrx.lowrank import costs
 from lrx.lowrank.costs import Footprint
 from lrx.lowrank.svd import singular_values
@@ -19,6 +20,7 @@ from lrx.lowrank.svd import singular_values
 class LayerInfo:
     name: str
     op: str
+    precision: str | None  # such as "int8", or "int8 weights" if it only stores them so
     shape: tuple[int, ...]  # [outputs, inputs, *window]
     weights: int
     macs: int | None  # for one input
@@ -61,7 +63,7 @@ def inspect(model: PathLike | None = None, *, spectra: bool = False) -> InspectR
         inputs=tuple(map(str, with_own_inputs(plain).inputs)),
         outputs=tuple(map(str, plain.outputs)),
         opset=plain.opset,
-        weights=plain.weight_count,
+        weights=count_weights(plain),
         macs=None if footprints is None else sum(info.macs or 0 for info in infos),
         bytes=plain.nbytes,
         layers=infos,
@@ -73,10 +75,11 @@ def _info(layer: Layer, footprints: dict[str, Footprint] | None, spectra: bool) 
     usable = not layer.skip_reason
     return LayerInfo(
         name=layer.name,
-        op=layer.op,
+        op=layer.op.rpartition(":")[2],
+        precision=layer.precision,
         shape=layer.shape,
         weights=layer.size,
-        macs=costs.macs(layer, footprints[layer.name]) if footprints and layer.weight else None,
+        macs=costs.macs(layer, footprints[layer.name]) if footprints and layer.shape else None,
         break_even=costs.break_even(layer) if usable else None,
         obstacle=layer.skip_reason,
         singular_values=singular_values(layer) if usable and spectra else None,

@@ -17,6 +17,7 @@ from lrx.data.options import DataKeywords, DataOptions
 from lrx.evaluate.eval_model import context_for, refuse_bundle
 from lrx.graph.layers import Norm, find_layers, find_norms, matching
 from lrx.graph.model import Model
+from lrx.graph.quantised import count_weights, is_quantised
 from lrx.lowrank.costs import example_footprints
 from lrx.lowrank.job import PairingJob, with_tokens_weighed
 from lrx.lowrank.ranks_file import write_ranks
@@ -24,6 +25,7 @@ from lrx.passes import qdq_weights
 from lrx.passes.norm_inputs import expose_statistics, select_norms
 from lrx.rewriting.drop_limit import drop_limit
 from lrx.rewriting.goal import one_goal
+from lrx.rewriting.lower_precision import in_working_precision
 from lrx.rewriting.options import Optimize, Precision, RewriteOptions, require_consistent
 from lrx.rewriting.pipeline import search_for, sensitivity_for, stages_for
 from lrx.rewriting.ranks import choose_ranks
@@ -96,7 +98,8 @@ def rewrite(
 
     judge = _calibrate(loaded, options, calib, data, context)
     limit = drop_limit(max_drop, judge) if judge and max_drop is not None else None
-    job = _pairing_job(loaded.model, options, judge.calibration if judge else None, context)
+    working = in_working_precision(loaded.model, options.precision)
+    job = _pairing_job(working, options, judge.calibration if judge else None, context)
     sensitivity = sensitivity_for(options, job, context)
     found = best_within(search_for(options, job, sensitivity, limit, context)) if limit else None
     if found:
@@ -106,15 +109,17 @@ def rewrite(
     measurements = _verify(done, judge, found, force=force)
     sampled = _write(done, norms, loaded, files)
 
-    every = find_layers(loaded.model)
-    footprints = example_footprints(loaded.model, every)
+    every = find_layers(working)
+    footprints = example_footprints(working, every)
     return RewriteResult(
         model=loaded.path,
         output=files.model,
         precision=options.precision,
+        max_drop=max_drop,
+        optimize=options.optimize if found else None,
         layers=layer_changes(every, done, footprints, spectra),
-        weights_before=loaded.model.weight_count,
-        weights_after=done.weights or done.model.weight_count,
+        weights_before=count_weights(loaded.model),
+        weights_after=done.weights or count_weights(done.model),
         macs_before=total_macs(every, footprints, {}),
         macs_after=total_macs(every, footprints, done.plan.pairs),
         bytes_before=loaded.model.nbytes,
@@ -135,6 +140,11 @@ def rewrite(
 def _load(model: PathLike | None, data_options: DataOptions, options: RewriteOptions) -> LoadedModel:
     loaded = open_model(model, data_options, prefer_default=True)
     refuse_bundle(loaded.model)
+    if options.precision and is_quantised(loaded.model):
+        raise LrxError(
+            f"{loaded.path}: is quantised already, and --precision {options.precision} cannot undo that rounding. "
+            "Give the float model that it was made from."
+        )
     if options.precision is not Precision.INT8:
         return loaded
     if loaded.exposed:
@@ -180,7 +190,8 @@ def _calibrate(
     if calib is not None:
         for_search = options.max_drop is not None and data is None
         calibration = draw_calibration(loaded.data(calib), loaded.model, context, for_search=for_search)
-    return Judge(loaded.eval_model(), calibration, dataset, context)
+    in_float16 = options.precision is Precision.FP16
+    return Judge(loaded.eval_model(), calibration, dataset, context, loaded.model.nbytes, in_float16)
 
 
 def _pairing_job(
@@ -205,7 +216,8 @@ def _verify(done: Rewritten, judge: Judge | None, found: Found | None, *, force:
 def _write(done: Rewritten, norms: Sequence[Norm], loaded: LoadedModel, files: _Files) -> list[Norm]:
     """Returns the BatchNorms whose statistics became inputs, as they now are: fitting may have moved them."""
     outputs = {norm.output for norm in norms}
-    sampled = [norm for norm in find_norms(done.model) if norm.output in outputs] if norms else []
+    names = {norm.name for norm in norms}  # a Cast takes over an output of the model if its type changes
+    sampled = [x for x in find_norms(done.model) if x.output in outputs or x.name in names] if norms else []
     model = expose_statistics(done.model, sampled) if sampled else done.model
     with all_or_none():
         write_model(model, files.model, loaded.model, files.origin)

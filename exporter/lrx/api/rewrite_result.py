@@ -42,6 +42,8 @@ class RewriteResult:
     model: Path
     output: Path
     precision: str | None
+    max_drop: float | None
+    optimize: str | None  # what `max_drop` searched for
     layers: tuple[LayerChange, ...]
     weights_before: int
     weights_after: int
@@ -72,7 +74,7 @@ def layer_changes(
 def total_macs(layers: Sequence[Layer], footprints: Footprints, pairs: Mapping[str, Pair]) -> int | None:
     if footprints is None:
         return None
-    return sum(costs.macs(layer, footprints[layer.name], pairs.get(layer.name)) for layer in layers if layer.weight)
+    return sum(costs.macs(layer, footprints[layer.name], pairs.get(layer.name)) for layer in layers if layer.shape)
 
 
 def _change(layer: Layer, done: Rewritten, footprints: Footprints, spectra: bool) -> LayerChange:
@@ -85,7 +87,7 @@ def _change(layer: Layer, done: Rewritten, footprints: Footprints, spectra: bool
         shape=layer.shape,
         rank=pair.rank if pair else None,
         form=pair.form if pair else None,
-        precision=" + ".join(dict.fromkeys(choice.precision for choice in choices)) or None,
+        precision=" + ".join(dict.fromkeys(choice.precision for choice in choices if choice.precision)) or None,
         kept_higher=next((choice.reason for choice in choices if choice.reason), None),
         break_even=None if layer.skip_reason else costs.break_even(layer, (pair or Pair(0)).form),
         weights_before=layer.size,

@@ -44,7 +44,8 @@ def draw_calibration(data: Dataset, model: Model, context: Context, *, for_searc
     """
     most = int(np.clip(_MOST_BYTES // one_input_bytes(model), 64, _MOST_INPUTS))
     drawn = data.shuffled(most, context.batch_size, context.rng())
-    rows = {digest(row): row for row in regrouped(context.progress.track(drawn, "Reading the calibration data"), 1)}
+    tracked = context.progress.track(regrouped(drawn, 1), "Reading the calibration data", min(data.size or most, most))
+    rows = {digest(row): row for row in tracked}
     fewest = max(_FEWEST_INPUTS, _FEWEST_HELD_OUT + (model.fixed_batch or 0))
     if len(rows) < fewest:
         raise LrxError(

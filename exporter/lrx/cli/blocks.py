@@ -15,6 +15,7 @@ class Table:
 
 Block = str | Table
 
+_COUNTS = ("weights", "macs")  # these line up as numbers even when they are text, such as "131k → 36.9k"
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 # By the name of a result's field, its header and format. Any other field is headed by its name.
@@ -44,6 +45,7 @@ _COLUMNS = {
     "p99_ms": ("p99 ms", ".3f"),
     "throughput": ("inputs/s", ",.1f"),
     "speedup": ("speed-up", ".2f"),
+    "drop": ("drop", ".2f"),
 }
 
 
@@ -54,7 +56,7 @@ def table(rows: Iterable[Mapping[str, object]], *, report_only: bool = False) ->
     shown = [name for name in names if any(row.get(name) is not None for row in filled)]
     return Table(
         headers=tuple(map(header, shown)),
-        numeric=tuple(any(_is_numeric(row.get(name)) for row in filled) for name in shown),
+        numeric=tuple(any(_is_numeric(name, row.get(name)) for row in filled) for name in shown),
         rows=tuple(tuple(cell(name, row.get(name)) for name in shown) for row in filled),
         report_only=report_only,
     )
@@ -90,5 +92,5 @@ def _number_format(name: str, value: float) -> str:
     return ".1f" if name.endswith("%") else ".4g"
 
 
-def _is_numeric(value: object) -> bool:
-    return isinstance(value, int | float) or "→" in str(value)
+def _is_numeric(name: str, value: object) -> bool:
+    return isinstance(value, int | float) or name in _COUNTS

@@ -16,11 +16,12 @@ from lrx.core.tensors import Array
 from lrx.graph.constants import Weight, dependents, weight
 from lrx.graph.editor import GraphEditor
 from lrx.graph.model import Model, nested_nodes
-from lrx.graph.names import UniqueNames, module_path
+from lrx.graph.names import UniqueNames, module_path, path_before_quantising
+from lrx.graph.quantised import INTEGER_LAYERS, PACKED_LAYERS, Quantised, quantised_weight
 
 _LINEAR = ("Gemm", "MatMul")
-_QUANTISED = ("MatMulInteger", "QLinearMatMul", "ConvInteger", "QLinearConv", "com.microsoft::MatMulNBits")
-_WEIGHTED = (*_LINEAR, "Conv", "ConvTranspose", *_QUANTISED)
+_WEIGHTED = {**dict.fromkeys((*_LINEAR, "Conv", "ConvTranspose"), 1), **INTEGER_LAYERS, **PACKED_LAYERS}  # its input
+_FLOAT_NAMES = {"float16": "fp16", "bfloat16": "bf16", "float32": "fp32", "float64": "fp64"}
 _NORM = "BatchNormalization"
 _NESTED = "it is inside an If, Loop or Scan body"
 
@@ -37,6 +38,7 @@ class Layer:
     weight: Weight | None = None
     skip_reason: str | None = None  # why it cannot be factorised
     bias: Array | None = None  # [outputs], all that the node adds; None if that is computed or differs by row
+    quantised: Quantised | None = None  # in place of `weight`
 
     @property
     def linear(self) -> bool:
@@ -51,16 +53,29 @@ class Layer:
     def kernel(self) -> Array:
         """The weights as [outputs, inputs, *window], without Gemm's alpha."""
         assert self.weight is not None
-        transposed = self.op == "MatMul" or (self.op == "Gemm" and not self.attrs.get("transB"))
-        return self.weight.values.T if transposed else self.weight.values
+        return self.weight.values.T if self._transposed else self.weight.values
 
     @property
     def shape(self) -> tuple[int, ...]:
-        return self.kernel.shape if self.weight else ()
+        """That of `kernel`, or () if the weights are not known."""
+        stored = self.weight.values.shape if self.weight else self.quantised.shape if self.quantised else ()
+        return stored[::-1] if self._transposed else stored
 
     @property
     def size(self) -> int:
-        return math.prod(self.shape) if self.weight else 0
+        return math.prod(self.shape) if self.shape else 0
+
+    @property
+    def precision(self) -> str | None:
+        """What it computes in, such as "int8". With "int8 weights" they are only stored so."""
+        if self.weight is None:
+            return self.quantised.precision if self.quantised else None
+        stored, read = self.weight.values.dtype, self.weight.dtype
+        return f"{_FLOAT_NAMES[stored.name]} weights" if stored.itemsize < read.itemsize else _FLOAT_NAMES[read.name]
+
+    @property
+    def _transposed(self) -> bool:
+        return self.linear and not self.attrs.get("transB")
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,7 +127,8 @@ def find_layers(model: Model) -> list[Layer]:
     names = UniqueNames()
     layers = []
     for node in editor.graph.nodes:
-        if node.op in _WEIGHTED and not (node.op in _LINEAR and all(t.name in varying for t in node.inputs[:2])):
+        operands = (node.inputs[0], node.inputs[_WEIGHTED[node.op]]) if node.op in _WEIGHTED else ()
+        if operands and ("Conv" in node.op or not all(tensor.name in varying for tensor in operands)):
             layers.append(_layer(editor, node, varying, names))
         for inner in nested_nodes(editor.origin(node)):
             if inner.op_type in _WEIGHTED:
@@ -163,8 +179,10 @@ def matching(layers: Sequence[Named], globs: Sequence[str], flag: str) -> list[N
 
 
 def _layer(editor: GraphEditor, node: gs.Node, varying: set[str], names: UniqueNames) -> Layer:
-    found: Weight | str = weight(editor, node.inputs[1])
-    if node.op in _QUANTISED:
+    operand = node.inputs[_WEIGHTED[node.op]]
+    found: Weight | str = weight(editor, operand)
+    quantised = quantised_weight(editor, node, operand)
+    if quantised or node.op in (*INTEGER_LAYERS, *PACKED_LAYERS):
         found = "its weights are quantised"
     elif node.op in _LINEAR and node.inputs[1].name in varying:
         found = "its constant is the left operand"
@@ -172,11 +190,14 @@ def _layer(editor: GraphEditor, node: gs.Node, varying: set[str], names: UniqueN
         found = "its weights are not a matrix"
     elif isinstance(found, Weight) and not found.values.size:
         found = "its weights are empty"
-    weight_name = found.source if isinstance(found, Weight) else node.inputs[1].name
-    name = names.take(module_path(editor.origin(node), weight_name))
+    weight_name = found.source if isinstance(found, Weight) else operand.name
+    origin = editor.origin(node)
+    name = names.take(
+        path_before_quantising(origin, quantised.source) if quantised else module_path(origin, weight_name)
+    )
     layer = Layer(name, node.op, node.inputs[0].name, node.outputs[0].name, dict(node.attrs))
     if isinstance(found, str):
-        return replace(layer, skip_reason=found)
+        return replace(layer, skip_reason=found, quantised=quantised)
     layer = replace(layer, weight=found)
     if node.op == "ConvTranspose":
         return replace(layer, skip_reason="it is a transposed convolution")

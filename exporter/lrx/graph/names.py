@@ -44,3 +44,10 @@ def module_path(node: onnx.NodeProto, weight_name: str) -> str:
     scopes = node.name.split("/")[1:-1]
     kept = [scope for scope, after in zip(scopes, [*scopes[1:], ""], strict=False) if not after.startswith(f"{scope}.")]
     return ".".join(kept) or node.name or node.output[0]
+
+
+def path_before_quantising(node: onnx.NodeProto, weight_name: str) -> str:
+    """`module_path`, without the endings that lrx and ONNX Runtime's quantisers add to the names."""
+    plain = onnx.NodeProto(output=node.output, metadata_props=node.metadata_props)
+    plain.name = re.sub(r"(_MatMul)?_(quant|Q\d|Bnb4)$", "", node.name)
+    return module_path(plain, re.sub(r"(_quantized|_Q\d|_DQ_Q\d|_Bnb4|\.int8)$", "", weight_name))

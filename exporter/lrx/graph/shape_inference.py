@@ -1,6 +1,6 @@
 """The types and shapes of a model's tensors, as far as ONNX can infer them without running it."""
 
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 import onnx
@@ -25,6 +25,14 @@ def inferred(model: Model, feeds: Feeds) -> Feeds:
     specs = (declared_spec(value) for value in (*graph.input, *graph.value_info) if value.type.tensor_type.elem_type)
     known = (spec for spec in specs if spec.shape is not None and None not in spec.shape)
     return {spec.name: np.broadcast_to(np.zeros((), spec.dtype), cast(tuple[int, ...], spec.shape)) for spec in known}
+
+
+def element_types(model: Model) -> dict[str, np.dtype[Any]]:
+    """The type of each tensor in the main graph. Those that follow an operator which ONNX does not know are missing."""
+    graph = onnx.shape_inference.infer_shapes(model.proto).graph
+    types = {value.name: value.type.tensor_type.elem_type for value in (*graph.input, *graph.value_info, *graph.output)}
+    types |= {name: tensor.data_type for name, tensor in model.initializers.items()}
+    return {name: onnx.helper.tensor_dtype_to_np_dtype(each) for name, each in types.items() if each}
 
 
 def _with_input_shapes(model: Model, feeds: Feeds) -> Model:

@@ -39,7 +39,7 @@ def weight_budget(job: PairingJob) -> Budget:
 
 
 def mac_budget(job: PairingJob, as_deployed: AsDeployed | None, context: Context) -> Budget:
-    every = [layer for layer in find_layers(job.model) if layer.weight]
+    every = [layer for layer in find_layers(job.model) if layer.shape]
     stopwatch = _stopwatch(job, every, as_deployed, context)
 
     def cost(layers: Sequence[Layer], pair: Pair | None) -> float:

@@ -32,7 +32,7 @@ class Footprint:
 
 def footprints(model: Model, layers: Sequence[Layer], feeds: Feeds) -> dict[str, Footprint]:
     """By layer name, for the layers whose weights are known."""
-    known = [layer for layer in layers if layer.weight]
+    known = [layer for layer in layers if layer.shape]
     (shapes,) = measure_shapes(model, (name for layer in known for name in (layer.input, layer.output)), feeds)
     rows = len(feeds[model.inputs[0].name]) if model.inputs else 1
     return {layer.name: Footprint(shapes[layer.input], shapes[layer.output], rows) for layer in known}

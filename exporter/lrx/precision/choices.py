@@ -13,7 +13,7 @@ INT8_WEIGHTS = "int8 weights"  # stored as int8, and computed in float32
 
 @dataclass(frozen=True)
 class LayerPrecision:
-    precision: str
+    precision: str | None  # None if its weights are not known
     reason: str | None = None  # why it is higher than was allowed
 
 

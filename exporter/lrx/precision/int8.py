@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lrx.calibration.data import Calibration
+from lrx.core.tensors import Array
 from lrx.graph.layers import Layer, find_layers
 from lrx.graph.model import Model
 from lrx.passes.fold_norms import fold_norms
@@ -87,18 +88,26 @@ def _smoothed(
 
 
 def _other_tables(model: Model, names: Collection[str] | None) -> dict[str, Rounded]:
-    """Embeddings, and the weights of the layers that cannot be fitted, rounded to the nearest step."""
+    """Embeddings, recurrent weights and those of the layers that cannot be fitted, rounded to the nearest step."""
     layers = [layer for layer in find_layers(model) if names is None or layer.name in names]
     sources = [layer.weight.source for layer in layers if layer.weight and fit_skip_reason(layer)]
     sources += [node.input[0] for node in model.proto.graph.node if node.op_type == "Gather" and names is None]
+    cells = [node for node in model.proto.graph.node if node.op_type in ("LSTM", "GRU", "RNN") and names is None]
+    recurrent = [name for node in cells for name in node.input[1:3]]  # each [directions, outputs, inputs]
+    sources += recurrent
     fixed = model.initializers.keys() - {value.name for value in (*model.proto.graph.input, *model.proto.graph.output)}
     tables = {name: model.values(model.initializers[name]) for name in dict.fromkeys(sources) if name in fixed}
     return {
-        name: round_to_nearest(values, STORAGE_LIMIT)
+        name: _rounded_along(values, axis=int(name in recurrent))
         for name, values in tables.items()
         if values.dtype == np.float32 and values.ndim > 1 and values.size >= max(_SMALL, 8 * len(values))
         if np.isfinite(values).all()
     }
+
+
+def _rounded_along(values: Array, axis: int) -> Rounded:
+    rounded = round_to_nearest(values.swapaxes(0, axis), STORAGE_LIMIT)
+    return Rounded(rounded.values.swapaxes(0, axis), rounded.scale, axis)
 
 
 def _choices(

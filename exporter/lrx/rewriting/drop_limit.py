@@ -58,7 +58,7 @@ class DropLimit:
 
     def _expected(self, model: Model, half: int, classes: TopClasses) -> Drop:
         judge = self.judge
-        return measure_expected_drop(judge.source.edited(model), classes, judge.half(half), judge.context)
+        return measure_expected_drop(judge.scored(model), classes, judge.half(half), judge.context)
 
     def _has_margin(self, drop: Drop) -> bool:
         return (drop.value + drop.high) / 2 <= max(self.allowed, _FINEST)

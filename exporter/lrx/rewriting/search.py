@@ -39,6 +39,7 @@ class Candidate:
     bytes: int
     passed: bool
     chosen: bool = False
+    set_aside: str | None = None  # why it could not be chosen, although it passed
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,15 +73,17 @@ def best_within(search: Search) -> Found:
     if search.sensitivity and (base is None or tried[0].candidate.passed):
         tried += _with_pairs(search, search.sensitivity, base.steady if base else 0.0)
     last = tried[-1].candidate.drop if tried else None
+    given_up: list[_Tried] = []
     for each in _in_order_of_merit(search, tried):
         assert each.rewritten is not None
         verdict = search.limit.at_the_end(each.rewritten.model)
         if verdict.passed:
             if each.candidate.fraction is None:
                 note("Lowering the precision alone is best: no model with pairs does better within the allowed drop.")
-            frontier = tuple(replace(other.candidate, chosen=other is each) for other in tried)
+            frontier = tuple(_judged(search, other, each, given_up) for other in tried)
             return Found(each.rewritten, verdict, frontier, each.candidate.speedup)
         last = verdict.drop
+        given_up.append(each)
         note(f"On the inputs that the search has not seen, one model's drop is {last}, so it is given up.")
     wanted = "faster" if search.optimize is Optimize.SPEED else "smaller"
     measured = f" The last drop measured was {last}." if last else ""
@@ -88,6 +91,15 @@ def best_within(search: Search) -> Found:
         f"--max-drop {search.limit.allowed:g}: no {wanted} model could be shown to lose so little.{measured} "
         "Nothing was written. Allow a larger drop, or give more data to narrow the interval."
     )
+
+
+def _judged(search: Search, tried: _Tried, chosen: _Tried, given_up: Sequence[_Tried]) -> Candidate:
+    reason = None
+    if tried in given_up:
+        reason = "failed on unseen inputs"
+    elif tried.candidate.passed and not _qualifies(search, tried):
+        reason = "not clearly faster" if search.optimize is Optimize.SPEED else "no smaller"
+    return replace(tried.candidate, chosen=tried is chosen, set_aside=reason)
 
 
 def _precision_alone(search: Search) -> Iterator[_Tried]:
@@ -104,7 +116,7 @@ def _with_pairs(search: Search, sensitivity: Sensitivity, base: float) -> Iterat
     high = 1.0
     aim = max(_AIM * search.limit.allowed, (base + search.limit.allowed) / 2)
     fraction = (low + high) / 2
-    for _ in range(_STEPS):
+    for _ in search.limit.judge.context.progress.track(range(_STEPS), "Searching, which may end early"):
         if high - low < _LEAST_SAVING:
             return
         plan = plan_within(search.budget, sensitivity, fraction)
@@ -145,7 +157,8 @@ def _qualifies(search: Search, tried: _Tried) -> bool:
     """Weights that are only stored in int8 run at the source's speed, which a timing shows only within its spread."""
     candidate = tried.candidate
     no_slower = candidate.speedup.high >= 1 if candidate.fraction is None else candidate.speedup.low >= 1
-    return candidate.passed and (no_slower or search.optimize is Optimize.SIZE)
+    smaller = candidate.bytes < search.limit.judge.source_bytes
+    return candidate.passed and (smaller if search.optimize is Optimize.SIZE else no_slower)
 
 
 def _merit(search: Search, tried: _Tried) -> float:

@@ -15,6 +15,7 @@ from lrx.evaluate.eval_model import EvalModel, tracked_batches
 from lrx.evaluate.reference import Reference
 from lrx.evaluate.scores import Accuracy
 from lrx.graph.model import Model
+from lrx.passes.float_types import to_float32
 from lrx.rewriting.speedup import Speedup, measure_speedup
 from lrx.runtime.context import Context
 from lrx.tasks import definition_of
@@ -26,6 +27,13 @@ class Judge:
     calibration: Calibration | None
     data: Dataset | None
     context: Context
+    source_bytes: int
+    in_float16: bool = False  # whether the models to be judged were lowered to it
+
+    def scored(self, model: Model) -> EvalModel:
+        """ONNX Runtime's CPU provider computes float16 nodes in float32, which would hide a GPU's errors."""
+        emulated = self.in_float16 and not self.context.device.accelerated
+        return self.source.edited(to_float32(model, keep_rounding=True) if emulated else model)
 
     def on_held_out(self, model: Model) -> Comparison | None:
         return self._compare(model, self.calibration.held_out) if self.calibration else None
@@ -65,7 +73,7 @@ class Judge:
         return measure_speedup(self.source.edited(model).model, self.source.model, batch.inputs, self.context)
 
     def _compare(self, model: Model, batches: Iterable[Batch]) -> Comparison:
-        return compare(self.source.edited(model), Reference(self.source), batches, self.context)
+        return compare(self.scored(model), Reference(self.source), batches, self.context)
 
 
 @dataclass(frozen=True)

@@ -42,9 +42,9 @@ def panels(count: int, columns: int | None = None, height: float = 3.2) -> tuple
     return figure, [figure.add_subplot(rows, columns, place + 1) for place in range(count)]
 
 
-def add_legend(figure: Figure, axes: Axes) -> None:
+def add_legend(figure: Figure, axes: Axes, columns: int = 3) -> None:
     """Put the legend of `axes` above the plots, where it hides nothing."""
-    figure.legend(*axes.get_legend_handles_labels(), loc="outside upper right", ncols=3)
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside upper right", ncols=columns)
 
 
 def fitted(name: str, inches: float, font_size: float) -> str:

@@ -9,7 +9,7 @@ from lrx.cli.charts.layers import ChartedLayer, layer_charts
 
 def charts(result: InspectResult) -> Iterator[Chart]:
     layers = [
-        ChartedLayer(layer.name, layer.weights, layer.macs or 0, layer.singular_values, layer.break_even)
-        for layer in result.layers
+        ChartedLayer(x.name, x.weights, x.macs or 0, x.singular_values, x.break_even, precision=x.precision)
+        for x in result.layers
     ]
     return layer_charts(layers)

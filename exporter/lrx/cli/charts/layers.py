@@ -21,6 +21,7 @@ class ChartedLayer:
     break_even: int | None
     macs_after: int | None = None  # this and the rank are for a model that was rewritten
     rank: int | None = None
+    precision: str | None = None
 
 
 def layer_charts(layers: Sequence[ChartedLayer]) -> Iterator[Chart]:
@@ -34,14 +35,19 @@ def _costs(layers: Sequence[ChartedLayer]) -> Chart:
     shown = _largest(layers, _MOST_BARS, lambda layer: layer.macs)
     figure, (axes,) = panels(1, height=1.0 + 0.17 * len(shown))
     places = np.arange(len(shown))
-    rewritten = shown[0].macs_after is not None
-    axes.barh(places, [layer.macs / 1e6 for layer in shown], color=GREY if rewritten else BLUE, label="before")
-    if rewritten:
+    paired = any(layer.rank for layer in layers)
+    bars = axes.barh(places, [layer.macs / 1e6 for layer in shown], color=GREY if paired else BLUE, label="before")
+    axes.bar_label(bars, [_choice(layer) for layer in shown], padding=3, fontsize=7)
+    if paired:
         axes.barh(places, [(layer.macs_after or 0) / 1e6 for layer in shown], height=0.5, color=BLUE, label="after")
         add_legend(figure, axes)
     axes.set_yticks(places, [fitted(layer.name, WIDTH / 3, 8) for layer in shown], fontsize=8)
     axes.set(xlabel="million multiply-accumulate operations (MACs) for one input", ylim=(len(shown) - 0.4, -0.6))
     return Chart(f"What each layer costs to run{_among(shown, layers)}", figure)
+
+
+def _choice(layer: ChartedLayer) -> str:
+    return ", ".join(filter(None, [f"rank {layer.rank}" if layer.rank else None, layer.precision]))
 
 
 def _spectra(layers: Sequence[ChartedLayer]) -> Chart:

@@ -18,7 +18,8 @@ def view(result: InspectResult) -> Iterator[Block]:
     if result.macs is not None:
         yield f"One input costs {result.macs:,} multiply-accumulate operations (MACs)."
     if result.layers:
-        yield table({"layer": x.name} | columns(x, "op shape weights macs break_even") for x in result.layers)
+        shown = f"op shape {'' if _all_float32(result) else 'precision'} weights macs break_even"
+        yield table({"layer": x.name} | columns(x, shown) for x in result.layers)
     if any(layer.break_even for layer in result.layers):
         yield "Compressing a layer saves weights only at a rank below its break-even rank."
     yield from skipped_layers("cannot be compressed", {layer.name: layer.obstacle for layer in result.layers})
@@ -41,7 +42,13 @@ def next_steps(result: InspectResult, invocation: Invocation) -> Iterator[str]:
         yield next_command("rewrite", result.model, "--params", 0.5, "--calib", "DATA")
 
 
+def _all_float32(result: InspectResult) -> bool:
+    return all(layer.precision in ("fp32", None) for layer in result.layers)
+
+
 def _is_compressed(result: InspectResult) -> bool:
-    """Whether it holds a low-rank pair, whose halves are named LAYER.first and LAYER.second."""
+    """Whether it is quantised, or holds a low-rank pair, whose halves are named LAYER.first and LAYER.second."""
+    if any((layer.precision or "").startswith("int") for layer in result.layers):
+        return True
     names = {layer.name for layer in result.layers}
     return any(name.removesuffix(".first") + ".second" in names for name in names if name.endswith(".first"))
