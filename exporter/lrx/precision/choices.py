@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 from lrx.graph.model import Model
 
-FLOAT32 = "fp32"
 FLOAT16 = "fp16"
 INT8 = "int8"
 INT8_WEIGHTS = "int8 weights"  # stored as int8, and computed in float32

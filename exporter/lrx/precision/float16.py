@@ -136,5 +136,6 @@ def _choices(source: Model, lowered: Model, reasons: Mapping[str, str], otherwis
     choices = {}
     for old, new in zip(find_layers(source), find_layers(lowered), strict=True):
         reason = reasons.get(old.output, otherwise) if old.weight else old.skip_reason
+        reason = "it computes in float64" if new.precision == "fp64" else reason
         choices[old.name] = LayerPrecision(new.precision, None if new.precision == FLOAT16 else reason)
     return choices

@@ -12,7 +12,7 @@ from lrx.graph.model import Model
 from lrx.passes.fold_norms import fold_norms
 from lrx.passes.qdq_activations import Range, place_quantisation
 from lrx.passes.qdq_weights import Rounded, with_rounded_tensors
-from lrx.precision.choices import FLOAT32, INT8, INT8_WEIGHTS, LayerPrecision, Lowered
+from lrx.precision.choices import INT8, INT8_WEIGHTS, LayerPrecision, Lowered
 from lrx.precision.eligibility import fit_skip_reason, gives_an_output
 from lrx.precision.fit import RoundingJob, fit_rounded
 from lrx.precision.pair_basis import find_pairs, with_balanced_pairs
@@ -122,7 +122,9 @@ def _choices(
         left_out = "--layers does not name it" if names is not None and layer.name not in names else None
         reason = left_out or fit_skip_reason(layer) or in_float.get(layer.name)
         stored = layer.name in rounded or (layer.weight and layer.weight.source in tables)
-        choices[layer.name] = LayerPrecision(INT8 if not reason else INT8_WEIGHTS if stored else FLOAT32, reason)
+        choices[layer.name] = LayerPrecision(
+            INT8 if not reason else INT8_WEIGHTS if stored else layer.precision, reason
+        )
     return choices
 
 
