@@ -29,13 +29,20 @@ class Layout:
         """Without a header, the columns are called "1", "2" and so on."""
         return self.header or [str(column + 1) for column in range(self.width)]
 
+    @cached_property
+    def _columns_by_name(self) -> dict[str, list[int]]:
+        columns: dict[str, list[int]] = {}
+        for column, name in enumerate(self.names):
+            columns.setdefault(folded(name), []).append(column)
+        return columns
+
     def rows(self) -> Iterator[Row]:
         return (row for row in self.grid.rows() if row.line >= self.first_line and not row.is_comment)
 
     def find(self, name: str) -> int | None:
         """The column of that name, whatever its letter case."""
-        found = [i for i, other in enumerate(self.names) if other == name]
-        found = found or [i for i, other in enumerate(self.names) if folded(other) == folded(name)]
+        alike = self._columns_by_name.get(folded(name), [])
+        found = [column for column in alike if self.names[column] == name] or alike
         if len(found) > 1:
             raise LrxError(f"{self.grid.path}: has {len(found)} columns named {name!r}. Rename all but one.")
         return found[0] if found else None
