@@ -22,8 +22,9 @@ def error(found, x, target):
     return np.mean((x @ found.matrix.T + found.bias - target) ** 2)
 
 
-@pytest.mark.parametrize("shape", [(40, 25), (25, 40), (1600, 1510)])
-def test_the_decomposition_is_numpys(shape):
+@pytest.mark.parametrize("shape", [(40, 25), (25, 40), (320, 302)])
+def test_the_decomposition_is_numpys(shape, monkeypatch):
+    monkeypatch.setattr("lrx.lowrank.svd._LARGE", 300)
     matrix = normal(*shape)
     spectrum, values = decompose(matrix, 10), np.linalg.svd(matrix.astype(float), compute_uv=False)
     np.testing.assert_allclose(spectrum.vectors @ (spectrum.vectors.T @ matrix), truncated(matrix, 10), atol=1e-8)
