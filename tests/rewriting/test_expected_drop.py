@@ -30,7 +30,7 @@ def test_it_tracks_the_true_drop_with_less_noise_than_counting(noise):
 def test_a_change_that_moves_all_logits_alike_loses_nothing():
     logits = simulated(np.random.default_rng(0), 100, 0)[0]
     drop = expected_drop(logits, np.full_like(logits, 3), np.zeros(100, bool))
-    assert (drop.value, drop.high) == (0, 0)
+    assert drop.value == 0 < drop.high < 1
 
 
 def test_an_answer_outside_the_likely_classes_loses_the_sources_whole_probability():

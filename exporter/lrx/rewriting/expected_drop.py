@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lrx.core.drop import Drop
+from lrx.core.drop import UNSEEN_CHANGES, Drop
 from lrx.core.tensors import Array
 from lrx.data.batch import Batch
 from lrx.evaluate.eval_model import EvalModel, require_finite
@@ -76,7 +76,8 @@ def expected_drop(logits: Array, changes: Array, strayed: Array) -> Drop:
         caused += np.bincount(neighbours, lost, count)
     value = 100 * float(suffered.mean())
     margin = 100 * _Z * float(np.maximum(suffered, caused).std() / np.sqrt(count))
-    return Drop(value, max(value - margin, 0.0), value + margin, "expected points of top-1")
+    unseen = 100 * UNSEEN_CHANGES * _LEAST_LOSS / count
+    return Drop(value, max(value - margin, 0.0), max(value + margin, unseen), "expected points of top-1")
 
 
 def _logits(model: EvalModel, batches: Iterable[Batch], context: Context) -> Iterable[Array]:

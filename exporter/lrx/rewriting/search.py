@@ -27,6 +27,7 @@ _RETREATS = 2  # more cautious candidates, made when none holds on the inputs th
 _AIM = 0.75  # of the allowed drop, which leaves room for the noise in measuring it
 _NEAR = 0.8  # of the aim: a candidate that loses this much ends the search
 _LEAST_SAVING = 0.03  # of the budget
+_CLEAR_GAIN = 1.3  # a median speed-up that counts even if other load made a few rounds slower
 
 
 @dataclass(frozen=True)
@@ -156,7 +157,8 @@ def _in_order_of_merit(search: Search, tried: list[_Tried]) -> Iterator[_Tried]:
 def _qualifies(search: Search, tried: _Tried) -> bool:
     """Weights that are only stored in int8 run at the source's speed, which a timing shows only within its spread."""
     candidate = tried.candidate
-    no_slower = candidate.speedup.high >= 1 if candidate.fraction is None else candidate.speedup.low >= 1
+    speedup = candidate.speedup
+    no_slower = speedup.high >= 1 if candidate.fraction is None else speedup.low >= 1 or speedup.value >= _CLEAR_GAIN
     smaller = candidate.bytes < search.limit.judge.source_bytes
     return candidate.passed and (smaller if search.optimize is Optimize.SIZE else no_slower)
 
