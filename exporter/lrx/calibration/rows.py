@@ -42,7 +42,8 @@ def input_rows(layer: Layer, x: Array, output_shape: tuple[int, ...], chosen: Ar
 
 
 def _padding(layer: Layer, sizes: tuple[int, ...], needed: list[int]) -> list[tuple[int, int]]:
-    mode, axes = layer.attrs.get("auto_pad", b"NOTSET"), len(sizes)
+    mode = layer.attrs.get("auto_pad", b"NOTSET")
+    axes = len(sizes)
     if mode.startswith(b"SAME"):
         totals = [max(need - size, 0) for need, size in zip(needed, sizes, strict=True)]
         halves = [(total // 2, total - total // 2) for total in totals]

@@ -90,7 +90,8 @@ class CovarianceMetric:
             first = product(decompose(product(free, root), rank).vectors.T.astype(free.dtype), free)
             first, second = self._second_half(moment, first, root)
         else:
-            first, second = start.first, start.second
+            first = start.first
+            second = start.second
         for _ in range(1 if start else 2):
             first, second = self._second_half(moment, self._first_half(moment, first, second, root), root)
         return first, second

@@ -40,7 +40,8 @@ def decompose(matrix: Array, rank: int | None = None) -> Spectrum:
     """The first `rank` directions of `matrix`, or all of them."""
     tall = matrix.shape[0] > matrix.shape[1]
     gram = _gram(matrix.T if tall else matrix)
-    total, count = float(np.trace(gram)), min(rank or len(gram), len(gram))
+    total = float(np.trace(gram))
+    count = min(rank or len(gram), len(gram))
     with blas.blas_threads_for(len(gram)):
         energies, vectors = _leading(gram, count)
     if tall:  # those were right singular vectors
