@@ -37,3 +37,9 @@ def test_an_answer_outside_the_likely_classes_loses_the_sources_whole_probabilit
     logits = simulated(np.random.default_rng(0), 100, 0)[0]
     drop = expected_drop(logits, np.zeros_like(logits), np.ones(100, bool))
     assert drop.value == pytest.approx(100 * softmax(logits, axis=1)[:, 0].mean())
+
+
+def test_a_model_with_flat_probabilities_does_not_lose_for_free():
+    logits, changes, truth = simulated(np.random.default_rng(0), 20_000, 1.0)
+    timid = expected_drop(logits / 100, changes / 100, np.zeros(len(logits), bool))
+    assert timid.value == pytest.approx(truth, rel=0.3)

@@ -25,7 +25,7 @@ _FINEST = 0.1  # points; no data tells a smaller drop from none
 class Verdict:
     drop: Drop
     passed: bool
-    steady: float  # the drop by the least noisy measure, which steers the search
+    steady: float  # the drop by the least noisy measure plus a standard error, which steers the search
     comparison: Comparison | None = None
 
 
@@ -39,12 +39,12 @@ class DropLimit:
         """A search picks the luckiest of its candidates, so each must pass by a standard error."""
         if self.source_classes is None:
             drop = _counted(self.judge.on_half(model, _SEARCH_HALF))
-            return Verdict(drop, drop.within(self.allowed) and self._has_margin(drop), drop.value)
+            return Verdict(drop, drop.within(self.allowed) and self._has_margin(drop), _with_margin(drop))
         expected = self._expected(model, _SEARCH_HALF, self.source_classes)
         if self.judge.data is None:
-            return Verdict(expected, self._has_margin(expected), expected.value)
+            return Verdict(expected, self._has_margin(expected), _with_margin(expected))
         drop = _counted(self.judge.on_half(model, _SEARCH_HALF))
-        return Verdict(drop, drop.value <= self.allowed and self._has_margin(expected), expected.value)
+        return Verdict(drop, drop.value <= self.allowed and self._has_margin(expected), _with_margin(expected))
 
     def at_the_end(self, model: Model) -> Verdict:
         judge = self.judge
@@ -61,7 +61,7 @@ class DropLimit:
         return measure_expected_drop(judge.scored(model), classes, judge.half(half), judge.context)
 
     def _has_margin(self, drop: Drop) -> bool:
-        return (drop.value + drop.high) / 2 <= max(self.allowed, _FINEST)
+        return _with_margin(drop) <= max(self.allowed, _FINEST)
 
 
 def drop_limit(allowed: float, judge: Judge) -> DropLimit:
@@ -82,6 +82,10 @@ def drop_limit(allowed: float, judge: Judge) -> DropLimit:
     # On --data without labels the drop is that of plain agreement, as it is in `lrx check`.
     expected = one_answer and (judge.data is None or judge.data.labelled)
     return DropLimit(allowed, judge, top_classes(source, judge.half(_SEARCH_HALF), judge.context) if expected else None)
+
+
+def _with_margin(drop: Drop) -> float:
+    return (drop.value + drop.high) / 2
 
 
 def _counted(found: Comparison) -> Drop:

@@ -20,7 +20,11 @@ from lrx.runtime.session import Session
 _CLASSES = 10  # of each input, the likeliest
 _NEIGHBOURS = 0.1  # of the inputs, on each side
 _MOST_NEIGHBOURS = 50
-_LEAST_LOSS = 0.125  # of any changed answer, so that a model whose probabilities are flat cannot lose for free
+# A model that is less sure than it should be must not lose for free, so its logits are scaled up to this confidence.
+_LEAST_CONFIDENCE = 0.75
+_SHARPENINGS = np.geomspace(1, 2**20, 201)
+_LEAST_LOSS = 0.05  # of any changed answer
+_TYPICAL_LOSS = 0.125
 _Z = 1.96
 
 
@@ -58,8 +62,7 @@ def expected_drop(logits: Array, changes: Array, strayed: Array) -> Drop:
     """From the source's best `logits`, their `changes`, and where the new answer has `strayed` from those classes."""
     order = np.argsort(logits[:, 0] - logits[:, 1])
     logits, changes, strayed = (each[order] for each in (logits, changes, strayed))
-    probs = np.exp(logits - logits[:, :1])
-    probs /= probs.sum(axis=1, keepdims=True)
+    probs = _confident_probabilities(logits)
     losses = np.maximum(probs[:, :1] - probs, _LEAST_LOSS)
     losses[:, 0] = 0
     count = len(logits)
@@ -76,8 +79,17 @@ def expected_drop(logits: Array, changes: Array, strayed: Array) -> Drop:
         caused += np.bincount(neighbours, lost, count)
     value = 100 * float(suffered.mean())
     margin = 100 * _Z * float(np.maximum(suffered, caused).std() / np.sqrt(count))
-    unseen = 100 * UNSEEN_CHANGES * _LEAST_LOSS / count
+    unseen = 100 * UNSEEN_CHANGES * _TYPICAL_LOSS / count
     return Drop(value, max(value - margin, 0.0), max(value + margin, unseen), "expected points of top-1")
+
+
+def _confident_probabilities(logits: Array) -> Array:
+    for factor in _SHARPENINGS:
+        probs = np.exp(factor * (logits - logits[:, :1]))
+        probs /= probs.sum(axis=1, keepdims=True)
+        if probs[:, 0].mean() >= _LEAST_CONFIDENCE:
+            break
+    return np.asarray(probs)
 
 
 def _logits(model: EvalModel, batches: Iterable[Batch], context: Context) -> Iterable[Array]:

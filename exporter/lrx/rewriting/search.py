@@ -23,9 +23,11 @@ from lrx.rewriting.stages import Rewritten
 Build = Callable[[RankPlan], Rewritten]
 
 _STEPS = 5
+_FIRST_STEP = 0.6  # of the way from the least that pairs can reach to the whole model
 _RETREATS = 2  # more cautious candidates, made when none holds on the inputs that the search has not seen
-_AIM = 0.75  # of the allowed drop, which leaves room for the noise in measuring it
-_NEAR = 0.8  # of the aim: a candidate that loses this much ends the search
+_AIM = 0.92  # of the allowed drop
+_NEAR = 0.85  # of the aim: a candidate that loses this much ends the search
+_CHOICES = 15  # fractions whose error is predicted at each step
 _LEAST_SAVING = 0.03  # of the budget
 _CLEAR_GAIN = 1.3  # a median speed-up that counts even if other load made a few rounds slower
 
@@ -116,7 +118,7 @@ def _with_pairs(search: Search, sensitivity: Sensitivity, base: float) -> Iterat
     low = least_fraction(search.budget, sensitivity)
     high = 1.0
     aim = max(_AIM * search.limit.allowed, (base + search.limit.allowed) / 2)
-    fraction = (low + high) / 2
+    fraction = float(low + _FIRST_STEP * (high - low))
     for _ in search.limit.judge.context.progress.track(range(_STEPS), "Searching, which may end early"):
         if high - low < _LEAST_SAVING:
             return
@@ -127,7 +129,7 @@ def _with_pairs(search: Search, sensitivity: Sensitivity, base: float) -> Iterat
             return
         low, high = (low, fraction) if tried.candidate.passed else (fraction, high)
         affordable = predicted_error(sensitivity, plan) * (aim - base) / max(tried.steady - base, 1e-9)
-        choices = np.linspace(low, high, 9)[1:-1]
+        choices = np.linspace(low, high, _CHOICES + 2)[1:-1]
         errors = (predicted_error(sensitivity, plan_within(search.budget, sensitivity, each)) for each in choices)
         fraction = float(
             next((f for f, error in zip(choices, errors, strict=True) if error <= affordable), choices[-1])
