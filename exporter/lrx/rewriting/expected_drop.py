@@ -21,7 +21,7 @@ _CLASSES = 10  # of each input, the likeliest
 _NEIGHBOURS = 0.1  # of the inputs, on each side
 _MOST_NEIGHBOURS = 50
 # A model that is less sure than it should be must not lose for free, so its logits are scaled up to this confidence.
-_LEAST_CONFIDENCE = 0.75
+_LEAST_CONFIDENCE = 0.7
 _SHARPENINGS = np.geomspace(1, 2**20, 201)
 _LEAST_LOSS = 0.05  # of any changed answer
 _TYPICAL_LOSS = 0.125
