@@ -1,6 +1,6 @@
 """A random sample of the rows that a layer multiplies, gathered as the calibration batches pass it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,10 +8,12 @@ import numpy as np
 from lrx.calibration.rows import input_rows, output_rows, positions
 from lrx.core.errors import LrxError
 from lrx.core.tensors import Array
+from lrx.data.threads import prefetched
 from lrx.graph.layers import Layer
 
 _MOST_NUMBERS = 200_000_000  # in any one matrix of rows
-_FEWEST_ROWS = 50_000
+_FEWEST_ROWS = 36_000
+_ROWS_PER_FEATURE = 24
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,22 +37,32 @@ def sample_rows(
     `batches` gives `count` pairs of those. `effort` scales the number of rows.
     """
     features = layer.size // layer.shape[0]
-    wanted = min(effort * max(30 * features, _FEWEST_ROWS), _MOST_NUMBERS // max(features, layer.shape[0]))
+    wanted = min(effort * max(_ROWS_PER_FEATURE * features, _FEWEST_ROWS), _MOST_NUMBERS // max(features, layer.shape[0]))
     quota = max(int(wanted) // count, 1)
     x_rows = np.empty((quota * count, features), np.float32)
     stores: dict[str, Array] = {}
     filled = 0
     repeats = 0
-    for x, outputs in batches:
-        like = next(iter(outputs.values()))
-        chosen = _choose(like.shape, positions(layer, like), quota, first_token_share, rng)
-        place = slice(filled, filled + len(chosen))
-        x_rows[place] = input_rows(layer, x, like.shape, chosen)
-        stores = stores or {name: np.empty((len(x_rows), layer.shape[0]), np.float32) for name in outputs}
+
+    def copy_rows(job: tuple[Array, Mapping[str, Array], Array, slice]) -> None:
+        x, outputs, chosen, place = job
+        x_rows[place] = input_rows(layer, x, next(iter(outputs.values())).shape, chosen)
         for name, store in stores.items():
             store[place] = output_rows(layer, outputs[name], chosen)
-        filled += len(chosen)
-        repeats += int(np.square(np.unique(chosen, return_counts=True)[1]).sum())
+
+    def jobs() -> Iterator[tuple[Array, Mapping[str, Array], Array, slice]]:
+        nonlocal stores, filled, repeats
+        for x, outputs in batches:
+            like = next(iter(outputs.values()))
+            chosen = _choose(like.shape, positions(layer, like), quota, first_token_share, rng)
+            stores = stores or {name: np.empty((len(x_rows), layer.shape[0]), np.float32) for name in outputs}
+            yield x, outputs, chosen, slice(filled, filled + len(chosen))
+            filled += len(chosen)
+            repeats += int(np.square(np.unique(chosen, return_counts=True)[1]).sum())
+
+    # The rows are copied on another thread while this one runs the model. The other way round, the activations would
+    # be spread over several threads' heaps, which takes a third more memory.
+    list(prefetched(copy_rows, jobs(), threads=1))
     rows = x_rows[:filled]
     mean = rows.mean(axis=0, dtype=np.float64)
     if not np.isfinite(mean).all():

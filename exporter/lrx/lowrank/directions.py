@@ -8,7 +8,6 @@ import numpy as np
 from lrx.calibration.activations import ActivationCache, batch_counts, stops_after
 from lrx.calibration.row_sample import RowSample, sample_rows
 from lrx.core.tensors import Array, Feeds
-from lrx.data.threads import read_ahead
 from lrx.graph.epilogue import epilogues
 from lrx.graph.layers import Layer
 from lrx.lowrank.costs import Pair, forms, taps
@@ -60,9 +59,9 @@ def find_directions(
     counts = batch_counts([cache], _MEMORY)
     for index, layer in enumerate(context.progress.track(layers, "Measuring layers")):
         tensors = cache.advance(index, counts[index], [layer.input, layer.output])
-        seen = ((each[layer.input], {"output": each[layer.output]}) for each in read_ahead(tensors))
+        seen = ((each[layer.input], {"output": each[layer.output]}) for each in tensors)
         share = job.first_token_shares.get(layer.name, 0.0)
-        rows = sample_rows(layer, seen, counts[index], share, rng, effort=0.3)
+        rows = sample_rows(layer, seen, counts[index], share, rng, effort=0.35)
         if layer.shared:  # its pair serves several layers, so it cannot suit the inputs of one
             scale = np.ones(layer.shape[0])
             spectra = {form: decompose(as_matrix(layer, form)) for form in _promising_forms(layer)}

@@ -12,7 +12,6 @@ import numpy as np
 from lrx.calibration.activations import ActivationCache, batch_counts, stops_after
 from lrx.calibration.row_sample import RowSample, sample_rows
 from lrx.core.tensors import Array, Feeds
-from lrx.data.threads import read_ahead
 from lrx.graph.constants import dependents
 from lrx.graph.editor import GraphEditor
 from lrx.graph.epilogue import Epilogue, epilogues
@@ -62,7 +61,7 @@ def refit(
         shortcut = [epilogue.shortcut] if epilogue.shortcut else []
         exact = dense.advance(index, counts[index], [layer.output, epilogue.end, *shortcut])
         approximate = compressed.advance(index, counts[index], [layer.input, *shortcut])
-        examples = read_ahead(_examples(layer, epilogue, exact, approximate))
+        examples = _examples(layer, epilogue, exact, approximate)
         # The first layer has no earlier error to learn, so it cannot overfit.
         apart = min(job.calibration.validation, counts[index] // 4) if index else 0
         share = job.first_token_shares.get(layer.name, 0.0)

@@ -23,7 +23,7 @@ from lrx.lowrank.svd import Spectrum, as_matrix, decompose
 from lrx.passes.pairs import Form
 from lrx.runtime.context import Context
 
-_INPUT_BYTES = 2**27  # about 220 ImageNet images
+_INPUT_BYTES = 3 * 2**25  # about 160 ImageNet images
 _TESTED_SHARES = (0.6, 0.2)  # of the break-even rank
 _PERTURBED_SHARE = 1 / 32  # of the batches
 

@@ -15,7 +15,6 @@ from lrx.calibration.row_sample import RowSample, sample_rows
 from lrx.calibration.rows import kernel_as_matrix, matrix_as_kernel
 from lrx.core.blas import blas_threads_for, gram, product
 from lrx.core.tensors import Array, Feeds
-from lrx.data.threads import read_ahead
 from lrx.graph.editor import GraphEditor
 from lrx.graph.epilogue import Epilogue, epilogues
 from lrx.graph.layers import Layer, find_layers
@@ -35,7 +34,7 @@ from lrx.runtime.context import Context
 _MEMORY = 2**30  # bytes of the float model's activations held between layers
 _WIDEST = 10_000  # features; a wider layer's covariance would take gigabytes
 _SHRINKAGE = 4.0  # the ridge is this × features / rows
-_EFFORT = 0.3
+_EFFORT = 0.4
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +77,7 @@ def fit_rounded(job: RoundingJob, context: Context) -> Model:
                 layer, input_scale, _means(wanted, layer.input), _means(given, inputs[layer.output])
             )
         else:
-            examples = read_ahead(_examples(layer, inputs[layer.output], shortcut, wanted, given))
+            examples = _examples(layer, inputs[layer.output], shortcut, wanted, given)
             share = job.first_token_shares.get(layer.name, 0.0)
             kernel, shift = _fit(layer, input_scale, sample_rows(layer, examples, counts[index], share, rng, _EFFORT))
         done[layer.output] = RoundedLayer(layer, kernel, shift, input_scale, layer.output in fusable)
