@@ -28,7 +28,7 @@ PRINTED = {
     "sweep": r"\n +4 +5,160 ",
     "sample": r"rejects \d+.\d% of --data and \d+.\d% of --ood",
     "record": r"4 BatchNorm layers for 4 batches of 32 inputs",
-    "bundle": r"returns probs, entropy and mutual_information",
+    "bundle": r"returns probs, entropy, mutual_information and novelty",
     "bench": r"model.onnx +1 +\d",
 }
 

@@ -39,7 +39,8 @@ class Page(HTMLParser):
         ("rewrite --rank 8 --mcbn", 2),
         ("check --data test.npz --against model.onnx", 1),
         ("sweep --ranks 8,4 --data test.npz", 1),
-        ("sample --stats stats.npz --data test.npz --passes 4 --ood odd.npz --reject-rate 0.1", 4),
+        ("sample --stats stats.npz --data test.npz --passes 4 --ood odd.npz --reject-rate 0.1", 6),
+        ("sample --stats stats.npz --data test.npz --method plain --coverage 0.9", 6),
     ],
 )
 def test_a_report_is_one_page_that_needs_nothing_else_and_says_what_made_it(cli, line, pictures):
@@ -72,7 +73,7 @@ def test_the_command_line_and_long_class_names_stay_whole_and_stay_text(cli):
     assert cli(line).exit_code == 0
     page = Page("out.html")
     assert f"lrx {line}" in page.text
-    assert page.text.count(f"predicted: {name}") == 16
+    assert page.text.count(f"predicted: {name}") == 24
     assert "i" not in [tag for tag, _ in page.tags]
 
 

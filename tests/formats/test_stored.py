@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 import pytest
 from scipy.special import softmax
-from scipy.stats import entropy
 
 import lrx
 from tests.graphs import normal, run
@@ -61,17 +60,26 @@ def test_an_older_threshold_is_used_only_where_it_holds(version):
     assert lrx.sample(V1 / "model.onnx", x, passes=2, holdout=x, **options).rejected == pytest.approx(50, abs=1)
 
 
+def test_older_statistics_give_no_new_outputs_and_say_how_to_get_them():
+    options = {"stats": V1 / "model.stats.npz", "passes": 4}
+    assert lrx.bundle(V1 / "model.onnx", reject_rate=0.5, **options).outputs[3:] == ("accept",)
+    for new in ({"reject_rate": 0.5, "reject_by": "combined"}, {"coverage": 0.5}, {"precision": "int8"}):
+        with pytest.raises(lrx.LrxError, match="--holdout"):
+            lrx.sample(V1 / "model.onnx", X, **new, **options)
+
+
 def test_version_3_statistics():
     path = V1.parent / "v3" / "model.stats.npz"
     stats = np.load(path)
-    row = stats["calibration_settings"].tolist().index(["shared", "4", "0"])
+    row = stats["calibration_settings"].tolist().index(["shared", "4", "0", "own"])
     each = logits(stats["bn.mean"][:, None], stats["bn.var"][:, None]) / stats["calibration_temperature"][row]
-    result = lrx.sample(V1 / "model.onnx", X, stats=path, passes=4, reject_rate=0.5)
+    result = lrx.sample(V1 / "model.onnx", X, stats=path, passes=4, reject_rate=0.5, coverage=0.8)
     np.testing.assert_allclose(result.arrays["probs"], softmax(each, axis=2).mean(axis=0), atol=1e-5)
-    assert result.threshold == stats["calibration_entropy"][row, 20]
-    other = lrx.sample(V1 / "model.onnx", X, stats=path, passes=3, seed=1, reject_rate=0.5)
-    held = softmax(stats["holdout_outputs"][:, list(other.draws)] / other.temperature, axis=2).mean(axis=1)
-    assert other.threshold == pytest.approx(np.sort(entropy(held, axis=1))[20], rel=1e-4)
+    assert result.threshold == stats["calibration_combined"][row, 20]
+    untempered = softmax(each * stats["calibration_temperature"][row], axis=2).mean(axis=0)
+    assert np.array_equal(result.arrays["prediction_set"], -untempered <= stats["calibration_nonconformity"][row, 32])
+    held = lrx.sample(V1 / "model.onnx", normal(40, 3), stats=path, passes=4)  # the inputs that it was fitted on
+    np.testing.assert_allclose(np.sort(held.scores["combined"]), stats["calibration_combined"][row], atol=1e-3)
     fast = lrx.sample(V1 / "model.onnx", X, stats=path, passes=4, method="fast")
     np.testing.assert_allclose(fast.arrays["probs"], result.arrays["probs"], atol=0.02)
 
@@ -79,7 +87,7 @@ def test_version_3_statistics():
 def test_version_3_regression_statistics():
     path = V1.parent / "v3" / "regression.stats.npz"
     stats = np.load(path)
-    row = stats["calibration_settings"].tolist().index(["shared", "4", "0"])
+    row = stats["calibration_settings"].tolist().index(["shared", "4", "0", "own"])
     std = logits(stats["bn.mean"][:, None], stats["bn.var"][:, None]).std(axis=0)
     expected = np.hypot(stats["calibration_spread"][row] * std, stats["calibration_noise"][row])
     np.testing.assert_allclose(

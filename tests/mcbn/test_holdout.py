@@ -57,18 +57,78 @@ def test_the_rejected_share_of_fresh_inputs_is_within_binomial_error(problems, t
     rng = np.random.default_rng([len(task), len(method)])
     error = np.sqrt(RATE * (1 - RATE) * (1 / HELD + 1 / FRESH))
     scores = ["model_std"] if task == "regression" else ["entropy", "mutual_information"]
+    scores += ["combined", "novelty"]
     trials = [{"passes": 16}]
     for _ in range(2):
         trials.append({"passes": int(rng.integers(2, 12)), "seed": int(rng.integers(1, 1000))})
     for number, options in enumerate(trials):
         options |= {"method": method, "reject_rate": RATE, "reject_by": scores[number % len(scores)]}
-        options |= {"holdout": case.held} if number and method in ("sbn", "fast") else {}
+        options |= {"holdout": case.held} if number and (method in ("sbn", "fast") or task == "segmentation") else {}
         fresh = lrx.sample(case.model, case.x, stats=case.stats, **options)
         assert fresh.task == task
         assert fresh.rejected / 100 == pytest.approx(RATE, abs=3.5 * error), options
     if method != "independent":  # the held-out inputs themselves meet the rate exactly, in a bundle too
-        accept = run(lrx.bundle(case.model, "bundle.onnx", stats=case.stats, **options).output, x=case.held[0])[-1]
+        accept = run(lrx.bundle(case.model, "bundle.onnx", stats=case.stats, **options).output, x=case.held[0])[-2]
         assert np.sum(~accept) == pytest.approx(RATE * HELD, abs=2)
+
+
+@pytest.mark.parametrize("method", ["shared", "fast", "plain"])
+@pytest.mark.parametrize("task", OUTPUTS)
+def test_sets_and_intervals_cover_fresh_inputs_and_are_the_same_in_a_bundle(problems, task, method):
+    case = problems[task]
+    options = {"stats": case.stats, "method": method, "passes": 16, "coverage": 0.9, "reject_rate": RATE}
+    result = lrx.sample(case.model, (case.x, case.y), csv="each.csv", **options)
+    bundle = lrx.bundle(case.model, **options)
+    found = dict(zip(bundle.outputs, run(bundle.output, x=case.x), strict=True))
+    assert list(found) == list(result.arrays)
+    assert ("mutual_information" in found or "model_std" in found) == (method != "plain")
+    for name, values in found.items():
+        assert np.mean(~np.isclose(values, result.arrays[name], atol=2e-3)) < 0.002, name
+    if task == "regression":
+        covered = (found["low"] <= case.y) & (case.y <= found["high"])
+    elif task == "multilabel":
+        covered = (found["prediction_set"] >= case.y).all(axis=1)
+    else:
+        covered = np.take_along_axis(found["prediction_set"], case.y if task == "binary" else case.y[:, None], axis=1)
+    error = np.sqrt(0.09 * (1 / HELD + 1 / FRESH))
+    assert covered.mean() == pytest.approx(0.9, abs=3.5 * error)
+    assert result.conformal.achieved == pytest.approx(100 * covered.mean(), abs=0.1)
+    assert result.rejected / 100 == pytest.approx(RATE, abs=3.5 * error)
+
+
+@pytest.mark.parametrize(("task", "names"), [("classification", ["prediction_set"]), ("regression", ["low", "high"])])
+def test_nothing_that_is_fitted_on_the_held_out_labels_enters_a_set_or_an_interval(problems, task, names):
+    """That is the condition of the finite-sample guarantee."""
+    case = problems[task]
+    arrays = dict(np.load(case.stats))
+    fitted = arrays.keys() & {"calibration_temperature", "calibration_noise", "calibration_spread"}
+    np.savez("changed.npz", **arrays | {key: arrays[key] / 2 for key in fitted})
+    first, second = (lrx.sample(case.model, case.x, stats=x, coverage=0.9).arrays for x in (case.stats, "changed.npz"))
+    changed = {name for name in first if not np.array_equal(first[name], second[name])}
+    assert changed and changed.isdisjoint(names)
+
+
+def test_coverage_needs_enough_labels_for_the_very_draws(problems):
+    case = problems["classification"]
+    for options, message in [
+        ({"coverage": 0.9995}, "1000 labelled held-out inputs are too few.*at least 1999"),
+        ({"coverage": 90}, "between 0 and 1"),
+        ({"coverage": 0.9, "method": "fast", "passes": 7}, "--coverage: .*no threshold"),
+        ({"coverage": 0.9, "method": "fast", "passes": 7, "holdout": case.x}, "with labels"),
+    ]:
+        with pytest.raises(lrx.LrxError, match=message):
+            lrx.bundle(case.model, stats=case.stats, **options)
+
+
+@pytest.mark.parametrize("task", ["classification", "multilabel", "segmentation", "regression"])
+def test_the_gain_of_sampling_and_the_risk_agree_with_the_scores(problems, task):
+    case = problems[task]
+    result = lrx.sample(case.model, (case.x, case.y), stats=case.stats, passes=4)
+    gain = result.sampling_gain
+    assert gain.low < gain.nll == pytest.approx(result.quality[-1].nll - result.nll, abs=1e-6)
+    whole = result.rmse**2 if task == "regression" else 1 - result.top1 / 100
+    assert [curve.risk[-1] for curve in result.risk] == pytest.approx([whole] * len(result.risk))
+    assert task == "regression" or result.risk[0].risk[4] < whole
 
 
 def test_a_threshold_is_the_order_statistic_that_a_new_score_exceeds_at_the_rate():
@@ -88,7 +148,7 @@ def test_tied_scores_stay_on_one_side_or_are_refused():
 def test_one_pass_has_no_spread_to_reject_by(problems):
     case = problems["regression"]
     with pytest.raises(lrx.LrxError, match="same model_std"):
-        lrx.sample(case.model, case.x, stats=case.stats, passes=1, reject_rate=RATE)
+        lrx.sample(case.model, case.x, stats=case.stats, passes=1, reject_rate=RATE, reject_by="model_std")
 
 
 def test_draws_without_a_threshold_are_refused_but_still_get_a_temperature(problems):

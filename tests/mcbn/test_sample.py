@@ -150,10 +150,18 @@ def test_a_batch_size_built_into_the_graph_is_sampled_but_not_bundled():
 
 
 def test_rejection_takes_the_held_out_share_and_more_of_the_odd_inputs(digits):
-    result = lrx.sample(digits.model, digits.holdout, stats=digits.stats, reject_rate=0.1, ood=digits.odd)
+    result = lrx.sample(
+        digits.model, digits.holdout, stats=digits.stats, reject_rate=0.1, reject_by="entropy", ood=digits.odd
+    )
     assert result.rejected == pytest.approx(10, abs=2) and result.ood_rejected > 40
     np.testing.assert_array_equal(result.arrays["accept"], result.arrays["entropy"] <= np.float32(result.threshold))
-    assert [each.score for each in result.ood] == ["entropy", "mutual_information", "max softmax (unsampled)"]
+    assert [each.score for each in result.ood] == [
+        "entropy",
+        "mutual_information",
+        "max softmax (unsampled)",
+        "novelty",
+        "combined",
+    ]
     assert all(each.auroc > 0.8 for each in result.ood)
 
 

@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 import lrx
 from lrx.graph.files import load
 from lrx.passes.fingerprint import fingerprint
-from lrx.passes.norm_inputs import ConstantStatistics, expose_statistics, restore_statistics, select_norms
+from lrx.passes.norm_inputs import expose_statistics, restore_statistics, select_norms
+from lrx.passes.unrolling import DrawTemplate
 from tests.graphs import model, norm_weights, normal, run, saved
 
 
@@ -94,9 +95,9 @@ def test_each_draw_gets_a_model_of_its_own(channels):
     weights = norm_weights(channels)
     text = "net (float[N, C] x) => (float[N, C] y) { [bn] y = BatchNormalization(x, g, b, m, v) }"
     source = model(text, **weights)
-    models = ConstantStatistics(source, select_norms(source))
     draws = [{"bn.mean": normal(channels, seed=seed), "bn.var": weights["v"] + seed} for seed in range(3)]
-    made = [models.with_statistics(draw) for draw in draws]
+    feeds = {key: np.stack([draw[key] for draw in draws]) for key in draws[0]}
+    made = dict(DrawTemplate(expose_statistics(source, select_norms(source)), feeds).models(range(3))).values()
     x = normal(2, channels)
     for each, draw in zip(made, draws, strict=True):
         expected = weights["g"] * (x - draw["bn.mean"]) / np.sqrt(draw["bn.var"] + 1e-5) + weights["b"]

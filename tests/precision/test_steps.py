@@ -8,7 +8,7 @@ from lrx.graph.layers import find_layers
 from lrx.passes.qdq_activations import Range
 from lrx.precision.pair_basis import find_pairs, with_balanced_pairs
 from lrx.precision.ranges import best_range, measure_extremes
-from lrx.precision.rounding import channel_scales, round_to_nearest, round_with_compensation
+from lrx.precision.rounding import channel_scales, round_by_window, round_to_nearest, round_with_compensation
 from lrx.precision.smoothing import smooth
 from lrx.runtime.context import Context
 from tests.graphs import model, normal, run
@@ -109,3 +109,10 @@ def test_a_balanced_pair_keeps_its_function_and_survives_rounding():
     halves = [[layer.kernel.astype(float) for layer in find_layers(each)] for each in (balanced, source)]
     new, old = (np.mean((in_uint8(x @ first.T) @ second.T - product) ** 2) for first, second in halves)
     assert new < old / 100
+
+
+def test_rounding_by_window_keeps_each_windows_sum_and_moves_no_weight_by_a_whole_step():
+    kernel = normal(6, 5, 3, 3)
+    scale = np.full(6, 0.1)
+    errors = round_by_window(kernel, 64, scale).values - kernel / 0.1
+    assert np.abs(errors.sum(axis=(2, 3))).max() <= 0.5 < np.abs(errors).max() < 1

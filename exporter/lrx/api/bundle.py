@@ -1,20 +1,18 @@
-"""`lrx bundle`: MCBN as one standard ONNX file."""
+"""`lrx bundle`: a model and its uncertainty as one standard ONNX file."""
 
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Unpack
 
 from lrx.api.loading import require_range, write_model
-from lrx.api.uncertainty import open_holdout, open_source, open_statistics
+from lrx.api.uncertainty import Promises, calibrate, choose_schedule, open_holdout, open_source, open_statistics
 from lrx.core.errors import LrxError
 from lrx.core.files import PathLike
 from lrx.core.provenance import origin_of, require_same_origin
 from lrx.data.options import DataKeywords
 from lrx.evaluate.eval_model import context_for
 from lrx.mcbn.bundling import build_bundle
-from lrx.mcbn.draws import DEFAULT_PASSES, Method, choose_draws
-from lrx.mcbn.rejection import parse_rejection
-from lrx.mcbn.summary_choice import choose_holdout, choose_summary
+from lrx.mcbn.draws import DEFAULT_PASSES, Method
 
 
 @dataclass(frozen=True)
@@ -29,6 +27,9 @@ class BundleResult:
     temperature: float | None
     threshold: float | None
     bytes: int
+    precision: str | None  # "int8" if the passes compute in it, and None for the model's own
+    reject_by: str | None
+    coverage: float | None
 
 
 def bundle(
@@ -38,8 +39,10 @@ def bundle(
     stats: PathLike,
     passes: int = DEFAULT_PASSES,
     method: str = "shared",
+    precision: str | None = None,
     reject_rate: float | None = None,
     reject_by: str | None = None,
+    coverage: float | None = None,
     holdout: object = None,
     seed: int = 0,
     device: str = "auto",
@@ -47,45 +50,50 @@ def bundle(
 ) -> BundleResult:
     """Write a model that gives what `sample` gives with the same options, and needs nothing of lrx.
 
-    On `holdout`, which runs on `device`, the temperature, noise and threshold are fitted for these very passes.
+    On `holdout`, which runs on `device`, the temperature, noise and thresholds are fitted for these very passes.
     """
     require_range("--seed", seed, 0)
     if Method.named(method) is Method.INDEPENDENT:
         raise LrxError(
             "--method independent: a bundle's draws are fixed, so that an answer never depends on how a server "
-            "batches requests. Use shared, sbn or fast."
+            "batches requests. Use shared, sbn, fast or plain."
         )
 
     # Load the model and its statistics.
     loaded = open_source(model, data_options)
     path = loaded.output(output or f"{loaded.path.stem}.bundle.onnx", stats, holdout)
     options = {"method": method, "passes": passes, "seed": seed, "reject_rate": reject_rate, "reject_by": reject_by}
+    options |= {"precision": precision, "coverage": coverage}
     origin = origin_of("bundle", path, model=loaded.path, stats=stats, holdout=holdout, **options, **data_options)
     if not output:
         require_same_origin(path, origin)
     eval_model, statistics = open_statistics(loaded, stats)
-    rejection = parse_rejection(eval_model.require_prediction().uncertainties, reject_rate, reject_by)
+    eval_model.require_prediction()
     eval_model.state_assumption()
     context = context_for(loaded.model, "cpu" if holdout is None else device, seed=seed)
 
-    # Choose the draws, and the temperature, noise and threshold that go with them.
-    schedule = choose_draws(statistics, Method.named(method), passes, context.seed)
-    held = choose_holdout(eval_model, statistics, schedule, open_holdout(loaded, eval_model, holdout), context)
-    summary = choose_summary(eval_model, schedule, held, rejection)
+    # Choose the draws, and the temperature, noise and thresholds that go with them.
+    schedule = choose_schedule(loaded, statistics, method, passes, precision, context)
+    held_data = open_holdout(loaded, eval_model, holdout)
+    promises = Promises(reject_rate, reject_by, coverage)
+    summary, _ = calibrate(eval_model, statistics, schedule, held_data, promises, context)
 
     # Build, verify and write.
     with context.progress.stage("Bundling"):
-        result = build_bundle(eval_model, schedule, summary, loaded.path)
+        result = build_bundle(eval_model, schedule, statistics.novelty, summary, loaded.path)
         write_model(result, path, loaded.model, origin)
     return BundleResult(
         model=loaded.path,
         output=path,
         task=eval_model.require_task(),
         method=schedule.method,
-        passes=passes,
+        passes=schedule.passes,
         inputs=tuple(map(str, result.inputs)),
         outputs=tuple(spec.name for spec in result.outputs),
         temperature=summary.temperature,
         threshold=summary.threshold,
         bytes=result.nbytes,
+        precision=schedule.lowered_to,
+        reject_by=summary.reject_by,
+        coverage=coverage,
     )

@@ -1,4 +1,4 @@
-"""`lrx record`: a bank of BatchNorm statistics from random batches of the training data."""
+"""`lrx record`: the BatchNorm statistics, novelty tables and held-out scores that uncertainty is computed from."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -15,13 +15,18 @@ from lrx.core.tensors import Array
 from lrx.data.labels.encoder import NotClassLabels
 from lrx.data.options import DataKeywords
 from lrx.evaluate.eval_model import context_for
+from lrx.graph.layers import Norm, find_norms
+from lrx.mcbn.bank import Bank
+from lrx.mcbn.batch_layout import freest_head
 from lrx.mcbn.draws import MOST_PASSES
-from lrx.mcbn.fast_draws import PROBES, measure_influence
+from lrx.mcbn.fast_draws import PROBES, Influence, measure_influence
 from lrx.mcbn.holdout_fitting import fit_holdout
 from lrx.mcbn.holdout_schedules import usual_schedules
 from lrx.mcbn.independence import require_independent_rows
+from lrx.mcbn.int8_planning import plan_int8
 from lrx.mcbn.recording import corrected_bank, record_bank, taking_batches_of
 from lrx.mcbn.statistics import Statistics, write_statistics
+from lrx.novelty.tables import inputs_wanted, record_tables
 from lrx.passes.norm_inputs import select_norms
 from lrx.tasks.prediction import Fitted
 
@@ -42,6 +47,8 @@ class RecordResult:
     noise: tuple[float, ...] | None
     spread: tuple[float, ...] | None
     device: str
+    novelty: bool
+    int8_layers: int  # that `--precision int8` lowers
 
 
 def record(
@@ -62,8 +69,8 @@ def record(
     """Record `draws` batches' statistics to `output`, by default the model's name with .stats.npz.
 
     `batch_size` sets how much the draws vary: give the one used in training. Unless `raw`, the draws are centred on
-    the running statistics. On `holdout`, data that training did not see, the rejection thresholds are fitted, and with
-    labels the temperature or the width of the intervals.
+    the running statistics. On `holdout`, data that training did not see, novelty and the rejection thresholds are
+    fitted, and with labels the temperature or noise and the coverage. With it, the model needs no BatchNorm.
     """
     require_range("--draws", draws, 1, MOST_PASSES)
     require_range("--seed", seed, 0)
@@ -83,7 +90,7 @@ def record(
         require_same_origin(path, origin)
     if loaded.exposed and mcbn_layers:
         raise LrxError(f"--mcbn-layers: {loaded.path} has its layers chosen already. Leave it out.")
-    norms = loaded.exposed or select_norms(loaded.model, mcbn_layers)
+    norms = _norms(loaded, mcbn_layers, required=holdout is None)
     eval_model = loaded.eval_model()
     if eval_model.assumed:
         data = _with_checked_labels(loaded, data)
@@ -94,24 +101,31 @@ def record(
         eval_model.require_prediction()
         eval_model.state_assumption()
         held_data = loaded.data(holdout, eval_model)
+        dataset = dataset.rereadable(max(draws * batch_size * bool(norms), inputs_wanted(loaded.model)), context.rng())
 
-    # Record one draw for each batch, and centre the draws.
-    batches = dataset.random_batches(draws, batch_size, context.rng(), augment)
-    first = next(batches)
+    # Record one draw for each batch, centre the draws, and measure what --method fast needs.
+    batches = dataset.random_batches(draws, batch_size, context.rng(), augment) if norms else None
+    first = next(batches or dataset.shuffled(PROBES, PROBES, context.rng()))
     probes = first[:PROBES].inputs
     require_independent_rows(loaded.model, loaded.path, probes)
-    tracked = context.progress.track(chain([first], batches), "Recording", draws)
-    recorded = record_bank(taking_batches_of(batch_size, loaded.model, loaded.path), norms, tracked, context)
-    bank = corrected_bank(recorded, dataset, batch_size, raw=raw)
+    task = eval_model.task if data_options.get("task") else None
+    statistics = Statistics(Bank.empty(), Influence.none(), batch_size, not raw, task)
+    macs = 0.0
+    if batches:
+        tracked = context.progress.track(chain([first], batches), "Recording", draws)
+        recorded = record_bank(taking_batches_of(batch_size, loaded.model, loaded.path), norms, tracked, context)
+        bank = corrected_bank(recorded, dataset, batch_size, raw=raw)
+        statistics = replace(statistics, bank=bank, influence=measure_influence(eval_model, bank, probes, context))
+        macs = recorded.estimate_macs(loaded.model, batch_size)
 
-    # Measure what --method fast needs, fit on the held-out data, and write.
-    influence = measure_influence(eval_model, bank, probes, context)
-    statistics = Statistics(bank, influence, batch_size, not raw, eval_model.task if data_options.get("task") else None)
+    # Describe the training data for novelty and for int8, fit the usual schedules on the held-out data, and write.
     fitted = Fitted()
     if held_data is not None:
-        macs = recorded.estimate_macs(loaded.model, batch_size)
+        novelty = record_tables(freest_head(eval_model), dataset, context)
+        int8 = plan_int8(eval_model, statistics.bank, dataset, macs, context) if norms else None
+        statistics = replace(statistics, novelty=novelty, int8=int8)
         schedules = usual_schedules(statistics, eval_model, held_data, macs, context.seed)
-        results = fit_holdout(eval_model, bank, schedules, held_data, context)
+        results = fit_holdout(eval_model, statistics, schedules, held_data, context)
         statistics = replace(statistics, holdout=results)
         fitted = results.fits[schedules[0].settings].fitted
     write_statistics(statistics, loaded.model, path, origin)
@@ -119,8 +133,8 @@ def record(
         model=loaded.path,
         output=path,
         layers=len(norms),
-        channels=bank.mean.shape[1],
-        draws=draws,
+        channels=statistics.bank.mean.shape[1],
+        draws=len(statistics.bank),
         batch_size=batch_size,
         centred=not raw,
         holdout=held_data is not None,
@@ -128,7 +142,16 @@ def record(
         noise=_numbers(fitted.noise),
         spread=_numbers(fitted.spread),
         device=str(context.device),
+        novelty=statistics.novelty is not None,
+        int8_layers=len(statistics.int8.layers) if statistics.int8 else 0,
     )
+
+
+def _norms(loaded: LoadedModel, globs: Sequence[str], *, required: bool) -> list[Norm]:
+    """The BatchNorm layers to sample. A model may have none, unless they are all that would be recorded."""
+    if not (required or globs) and all(norm.skip_reason for norm in find_norms(loaded.model)):
+        return []
+    return loaded.exposed or select_norms(loaded.model, globs)
 
 
 def _with_checked_labels(loaded: LoadedModel, data: object) -> object:

@@ -1,6 +1,6 @@
-"""What `record`, `sample` and `bundle` share: opening a model, its statistics and its held-out data."""
+"""What `record`, `sample` and `bundle` share: opening a model and its statistics, and settling what runs."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from lrx.api.loading import LoadedModel, open_model
 from lrx.core.errors import LrxError
@@ -8,9 +8,27 @@ from lrx.core.files import PathLike
 from lrx.data.dataset import Dataset
 from lrx.data.options import DataKeywords, DataOptions
 from lrx.evaluate.eval_model import EvalModel
+from lrx.mcbn.draws import Method, Schedule, choose_draws
+from lrx.mcbn.holdout_results import HoldoutResults
 from lrx.mcbn.independence import require_independent_rows
+from lrx.mcbn.precision_choice import choose_precision
+from lrx.mcbn.rejection import parse_rejection
 from lrx.mcbn.statistics import Statistics, read_statistics
+from lrx.mcbn.summariser import unfitted_summary
+from lrx.mcbn.summary_choice import choose_holdout, choose_summary
+from lrx.metrics.conformal import require_coverage
 from lrx.passes import bundle
+from lrx.runtime.context import Context
+from lrx.tasks.prediction import Summary
+
+
+@dataclass(frozen=True)
+class Promises:
+    """What the user asks of the held-out data."""
+
+    reject_rate: float | None
+    reject_by: str | None
+    coverage: float | None
 
 
 def open_source(model: PathLike | None, data_options: DataKeywords) -> LoadedModel:
@@ -27,6 +45,30 @@ def open_statistics(loaded: LoadedModel, path: PathLike) -> tuple[EvalModel, Sta
         loaded = replace(loaded, options=replace(loaded.options, task=statistics.task))
     require_independent_rows(loaded.model, loaded.path)
     return loaded.eval_model(), statistics
+
+
+def choose_schedule(
+    loaded: LoadedModel, statistics: Statistics, method: str, passes: int, precision: str | None, context: Context
+) -> Schedule:
+    """The draws to run, and the precision that they run in."""
+    schedule = choose_draws(statistics, Method.named(method), passes, context.seed)
+    return choose_precision(schedule, statistics, loaded.model, precision)
+
+
+def calibrate(
+    eval_model: EvalModel,
+    statistics: Statistics,
+    schedule: Schedule,
+    holdout: Dataset | None,
+    promises: Promises,
+    context: Context,
+) -> tuple[Summary, HoldoutResults | None]:
+    """The summary, with the temperature or noise, threshold and conformal quantile of exactly this schedule."""
+    uncertainties = unfitted_summary(eval_model, schedule).uncertainties
+    rejection = parse_rejection(uncertainties, statistics.novelty is not None, promises.reject_rate, promises.reject_by)
+    require_coverage(promises.coverage)
+    held = choose_holdout(eval_model, statistics, schedule, holdout, context)
+    return choose_summary(eval_model, schedule, held, rejection, promises.coverage), held
 
 
 def open_holdout(loaded: LoadedModel, eval_model: EvalModel, source: object) -> Dataset | None:

@@ -37,7 +37,9 @@ def sample_rows(
     `batches` gives `count` pairs of those. `effort` scales the number of rows.
     """
     features = layer.size // layer.shape[0]
-    wanted = min(effort * max(_ROWS_PER_FEATURE * features, _FEWEST_ROWS), _MOST_NUMBERS // max(features, layer.shape[0]))
+    wanted = min(
+        effort * max(_ROWS_PER_FEATURE * features, _FEWEST_ROWS), _MOST_NUMBERS // max(features, layer.shape[0])
+    )
     quota = max(int(wanted) // count, 1)
     x_rows = np.empty((quota * count, features), np.float32)
     stores: dict[str, Array] = {}

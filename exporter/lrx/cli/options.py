@@ -55,23 +55,38 @@ HOLDOUT = Option(
     "--holdout",
     Path,
     "DATA",
-    "Data that the model was not trained on. It sets the threshold for --reject-rate. With 30 labels or more, it also "
-    "calibrates the probabilities (by a temperature) or the width of a regression's intervals. Given to `sample` or "
-    "`bundle`, it replaces what `record` fitted.",
+    "Data that the model was not trained on. It sets the scale of `novelty` and the threshold for --reject-rate. With "
+    "30 labels or more, it also calibrates the probabilities or a regression's intervals, and allows --coverage. Given "
+    "to `sample` or `bundle`, it replaces what `record` fitted.",
 )
 REJECT_RATE = Option(
     "--reject-rate",
     float,
     "F",
-    "Add the output `accept`, which is false for the most uncertain inputs: this fraction of ordinary ones, such as "
-    "0.05. It needs 10/F inputs of --holdout, given here or to `record`.",
+    "Add the output `accept`, which is false for the strangest and most uncertain inputs: this fraction of ordinary "
+    "ones, such as 0.05. It needs 10/F inputs of --holdout, given here or to `record`.",
 )
 REJECT_BY = Option(
     "--reject-by",
     str,
     "SCORE",
-    "The uncertainty that --reject-rate goes by: entropy (all of it, the default) or mutual_information "
-    "(the part that comes from the passes disagreeing).",
+    "The score that --reject-rate goes by: novelty (how unlike the training data an input is), entropy (how unsure the "
+    "prediction is), mutual_information or model_std (how much the passes disagree), or by default combined, which "
+    "joins novelty and how unsure the prediction is.",
+)
+COVERAGE = Option(
+    "--coverage",
+    float,
+    "C",
+    "Add `prediction_set`, or for regression `low` and `high`, which hold the truth with at least this probability, "
+    "such as 0.9. It needs labels in --holdout, given here or to `record`.",
+)
+PASS_PRECISION = Option(
+    "--precision",
+    str,
+    "NAME",
+    "The lowest precision for the passes. int8 is faster on a CPU, and needs statistics recorded with --holdout. "
+    "By default, and with fp32 or fp16, they keep the model's own.",
 )
 
 TASK = Option("--task", str, "NAME", f"What the model's output means: one of {', '.join(Task)}.")

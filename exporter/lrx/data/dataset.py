@@ -60,6 +60,10 @@ class Dataset:
         chunks = (order[first : first + size] for first in range(0, len(order), size))
         return regrouped(chain.from_iterable(_read(rows, chunks)), size)
 
+    def rereadable(self, most: int, rng: np.random.Generator) -> "Dataset":
+        """The same data, with random access. Of a stream, which may be readable only once, `most` rows are kept."""
+        return Dataset(self.title, self._at_most(most, rng), self._picture)
+
     def _at_most(self, most: int, rng: np.random.Generator) -> Rows:
         """Random access: to everything, or to a uniform sample of `most` rows of a stream (Vitter's algorithm R)."""
         if isinstance(self._source, Rows):

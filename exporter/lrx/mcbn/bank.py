@@ -20,6 +20,11 @@ class Bank:
         return len(self.mean)
 
     @classmethod
+    def empty(cls) -> Self:
+        """That of a model without BatchNorm."""
+        return cls([], np.empty((0, 0)), np.empty((0, 0)))
+
+    @classmethod
     def from_feeds(cls, norms: Sequence[Norm], feeds: Feeds) -> Self:
         return cls(norms, *(np.hstack([feeds[norm.keys[i]] for norm in norms], dtype=np.float64) for i in (0, 1)))
 
@@ -34,7 +39,7 @@ class Bank:
 
     def by_norm(self, values: Array) -> list[Array]:
         """Cut the last axis of `values` into one piece for each norm."""
-        return np.split(values, np.cumsum([norm.channels for norm in self.norms])[:-1], axis=-1)
+        return np.split(values, np.cumsum([norm.channels for norm in self.norms], dtype=int), axis=-1)[:-1]
 
     def feeds(self) -> Feeds:
         """float32 [draws, channels] under each input name of the MCBN model."""

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from lrx.core.errors import LrxError, OutOfMemoryError
+from lrx.evaluate.eval_model import EvalModel
 from lrx.evaluate.outputs import judged_output
 from lrx.evaluate.shapes import example_feeds, measure_dtypes, measure_shapes
 from lrx.graph.batch_first import shared_inputs
@@ -39,6 +40,12 @@ def try_free_batch(model: Model) -> Model | None:
     except LrxError:
         return None
     return free
+
+
+def freest_head(eval_model: EvalModel) -> Model:
+    """The model with its head as the only output, and with a free batch size if it can have one."""
+    model = eval_model.head_only()
+    return try_free_batch(model) or model
 
 
 def layout_of(model: Model, norms: Sequence[Norm]) -> Layout:

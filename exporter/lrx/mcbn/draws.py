@@ -1,6 +1,6 @@
 """The sampling methods. Each method chooses which BatchNorm statistics each input is run with."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -11,6 +11,8 @@ from lrx.mcbn.bank import Bank
 from lrx.mcbn.fast_draws import balanced_draws
 from lrx.mcbn.holdout_results import DrawSettings
 from lrx.mcbn.statistics import Statistics
+from lrx.mcbn.templates import Int8Plan
+from lrx.precision.choices import INT8
 
 DEFAULT_PASSES = 32
 MOST_PASSES = 4096
@@ -22,6 +24,7 @@ class Method(Choice):
     INDEPENDENT = "independent"  # recorded draws, chosen for each input apart
     SBN = "sbn"  # draws from distributions fitted to each channel
     FAST = "fast"  # draws made to stand for the whole bank
+    PLAIN = "plain"  # no draws: one pass of the ordinary model
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,13 +38,24 @@ class Schedule:
     recorded: Array | None = None  # which recorded draws `bank` holds, if it is a choice among them
     mixing: Array | None = None  # see `lrx.tasks.prediction.Summary`
     whole_bank: bool = False  # whether every input runs under every recorded draw
+    int8: Int8Plan | None = None  # if the passes compute in int8
+    usual_spread: Array = field(default_factory=lambda: np.ones(1))  # see `Summary`
+
+    @property
+    def sampled(self) -> bool:
+        return self.method is not Method.PLAIN
+
+    @property
+    def lowered_to(self) -> str | None:
+        """The precision of the passes, unless it is the model's own."""
+        return INT8 if self.int8 else None
 
     @property
     def settings(self) -> DrawSettings:
         """The key of this schedule's held-out fit. The seed is 0 where it cannot change how scores are distributed."""
-        if self.whole_bank:
-            return DrawSettings(Method.SHARED, self.passes, 0)
-        return DrawSettings(self.method, self.passes, 0 if self.method is Method.INDEPENDENT else self.seed)
+        seeded = not self.whole_bank and self.method not in (Method.INDEPENDENT, Method.PLAIN)
+        method = Method.SHARED if self.whole_bank else self.method
+        return DrawSettings(method, self.passes, self.seed if seeded else 0, self.int8 is not None)
 
     def table(self, first: int, count: int) -> Array:
         """[count, passes]: the draws for the inputs from number `first` on, however the data is cut into batches."""
@@ -62,6 +76,13 @@ def pass_counts(passes: int) -> list[int]:
 
 def choose_draws(statistics: Statistics, method: Method, passes: int, seed: int) -> Schedule:
     bank = statistics.bank
+    if method is Method.PLAIN:
+        return Schedule(method, 1, Bank.empty(), seed)
+    if not bank.norms:
+        raise LrxError(
+            f"--method {method}: samples BatchNorm layers, and the model has none that can be sampled. "
+            "Add --method plain, which gives its uncertainty in one pass."
+        )
     fewest = 2 if method is Method.FAST else 1
     if not fewest <= passes <= MOST_PASSES:
         raise LrxError(f"--passes {passes}: expected {fewest} to {MOST_PASSES}.")
@@ -70,6 +91,11 @@ def choose_draws(statistics: Statistics, method: Method, passes: int, seed: int)
             f"--passes {passes}: the statistics hold only {len(bank)} draws. "
             f"Record more with --draws {passes}, or use --method sbn, whose draws are unlimited."
         )
+    return replace(_drawn(statistics, method, passes, seed), usual_spread=statistics.influence.spread)
+
+
+def _drawn(statistics: Statistics, method: Method, passes: int, seed: int) -> Schedule:
+    bank = statistics.bank
     rng = np.random.default_rng(seed)
     if method is Method.SHARED:
         chosen = rng.permutation(len(bank))[:passes]

@@ -6,6 +6,8 @@ Two ways of running give the same numbers:
               inference does, but each session must be built, so it pays only for many inputs, and on a CPU.
     stacked   one session, in which each row looks its draw up. On a GPU, the draws and a batch of inputs stay on the
               device across the passes.
+
+Passes in int8 are always folded, because a BatchNorm between two integer layers would cost what they save.
 """
 
 import math
@@ -20,8 +22,9 @@ from lrx.graph.extraction import extract
 from lrx.graph.model import Model
 from lrx.mcbn.bank import Bank
 from lrx.mcbn.batch_layout import layout_of, try_free_batch
-from lrx.passes.norm_inputs import ConstantStatistics
+from lrx.mcbn.templates import Int8Plan, float_template, int8_template
 from lrx.passes.stacking import boundary, stack_draws
+from lrx.passes.unrolling import DrawTemplate
 from lrx.runtime.context import Context
 from lrx.runtime.session import Session
 
@@ -53,10 +56,16 @@ class Engine:
             self._sampled_part = extract(self._model, [spec.name for spec in self._model.outputs], state)
         return state
 
-    def run(self, state: Feeds, draws: Array, advance: Advance = lambda _: None) -> Array:
+    def run(self, state: Feeds, draws: Array, advance: Advance = lambda _: None, int8: Int8Plan | None = None) -> Array:
         """[N, passes, ...]: the output for each input under each of its `draws` [N, passes]."""
-        fold = not self._stackable or self._folding_pays(draws.size / len(_used(draws)))
-        return (self._run_folded if fold else self._run_stacked)(state, draws, advance)
+        if int8 is None and self._stackable and not self._folding_pays(draws.size / len(_used(draws))):
+            return self._run_stacked(state, draws, advance)
+        return self._run_folded(self._template(int8), state, draws, advance)
+
+    def _template(self, int8: Int8Plan | None) -> DrawTemplate:
+        if int8 is None:
+            return float_template(self._sampled_part, self._bank)
+        return int8_template(self._sampled_part, self._bank, int8)
 
     @property
     def _stackable(self) -> bool:
@@ -84,12 +93,10 @@ class Engine:
         tensors, _ = boundary(editor, [*foldable, *(norm.output for norm in self._bank.norms)], self._layout)
         return [tensor.name for tensor in tensors]
 
-    def _run_folded(self, state: Feeds, draws: Array, advance: Advance) -> Array:
+    def _run_folded(self, template: DrawTemplate, state: Feeds, draws: Array, advance: Advance) -> Array:
         outputs = None
-        models = ConstantStatistics(self._sampled_part, self._bank.norms)
-        for draw in _used(draws):
-            statistics = {key: values[draw] for key, values in self._feeds.items()}
-            session = Session(models.with_statistics(statistics), self._device, spin=True)
+        for draw, model in template.models(_used(draws).tolist()):
+            session = Session(model, self._device, spin=True)
             rows, passes = np.nonzero(draws == draw)
             for start in range(0, len(rows), self._batch_size):
                 part = slice(start, start + self._batch_size)

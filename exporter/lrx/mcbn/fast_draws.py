@@ -10,7 +10,7 @@ so that the cost is linear in the number of draws; the rest are folded in as ran
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -33,6 +33,11 @@ class Influence:
 
     loads: Array  # [directions]: the sum of squares that each causes
     axes: Array  # [directions, draws]: orthonormal, each summing to 0
+    spread: Array = field(default_factory=lambda: np.ones(1))  # the draws' usual standard deviation: [outputs], or [1]
+
+    @classmethod
+    def none(cls) -> Self:
+        return cls(np.empty(0), np.empty((0, 0)))
 
     @classmethod
     def from_gram(cls, gram: Array, basis: Array | None = None) -> Self:
@@ -58,12 +63,15 @@ def measure_influence(eval_model: EvalModel, bank: Bank, feeds: Feeds, context: 
         outputs = engine.run(engine.start(feeds), draws, advance)
     moves = np.nan_to_num(outputs.swapaxes(0, 1).reshape(len(bank), -1), copy=False, posinf=0, neginf=0)
     moves = moves - moves.mean(axis=0, dtype=np.float64).astype(np.float32)
+    variances = np.square(moves, dtype=np.float64).reshape(-1, outputs.shape[2]).mean(axis=0)
+    each_apart = len(eval_model.shape) == 1 and size <= _MOST_OUTPUTS
+    spread = np.sqrt(variances if each_apart else variances.mean(keepdims=True))
     moves /= np.abs(moves).max() or 1
     # A randomised range finder (Halko, Martinsson and Tropp 2011). With few draws, its basis spans them all.
     start = np.random.default_rng(0).standard_normal((len(bank), min(len(bank) - 1, _MOST_DIRECTIONS)), np.float32)
     basis = _orthonormal(moves @ (moves.T @ start))
     projected = (basis.T.astype(np.float32) @ moves).astype(np.float64)
-    return Influence.from_gram(projected @ projected.T, basis)
+    return replace(Influence.from_gram(projected @ projected.T, basis), spread=np.where(spread > 0, spread, 1.0))
 
 
 def balanced_draws(bank: Bank, found: Influence, passes: int, rng: np.random.Generator) -> tuple[Bank, Array]:

@@ -1,4 +1,4 @@
-"""What is kept of the held-out data: for each choice of draws, its temperature or noise and its uncertainties."""
+"""What is kept of the held-out data: for each choice of draws, its temperature or noise and its scores."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -7,18 +7,24 @@ import numpy as np
 
 from lrx.core.tasks import Task
 from lrx.core.tensors import Array, Feeds
-from lrx.tasks.prediction import Baseline, Fitted
+from lrx.mcbn.chunk import Chunk
+from lrx.metrics.surprise import Surprise, fit_surprise
+from lrx.tasks.prediction import DISTANCES, Baseline, Fitted
+
+NOVELTY_SCORES = ("combined", "novelty")
 
 
 class DrawSettings(NamedTuple):
-    """The options that decide which draws run."""
+    """The options that decide which draws run, and how."""
 
     method: str
     passes: int
     seed: int
+    int8: bool = False
 
     def __str__(self) -> str:
-        return f"--method {self.method} --passes {self.passes} --seed {self.seed}"
+        draws = "" if self.method == "plain" else f" --passes {self.passes} --seed {self.seed}"
+        return f"--method {self.method}{draws}" + " --precision int8" * self.int8
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +32,8 @@ class HoldoutFit:
     """The result of running the held-out data under one choice of `DrawSettings`."""
 
     fitted: Fitted  # empty if the data has no labels
-    scores: Feeds  # each uncertainty of the held-out inputs, sorted
+    scores: Feeds  # each score that inputs can be rejected by, sorted
+    nonconformity: Array | None = None  # [labelled inputs, scores], each column sorted
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +54,14 @@ class HoldoutResults:
     task: Task
     fits: dict[DrawSettings, HoldoutFit]
     baseline: Baseline
-    outputs: Array | None = None  # [N, recorded draws, ...], from which any choice among those draws can be fitted
-    labels: Array | None = None  # those of `outputs`
+    distances: Array | None = None  # [inputs, 2]: those of novelty, each column sorted
+    stored: Chunk | None = None  # outputs under all the recorded draws, from which any choice among them can be fitted
     quantiles: LegacyQuantiles | None = None
+
+
+def surprises(distances: Array | None, uncertainty: Array) -> dict[str, Surprise]:
+    """The value of `Summary.surprises`, from the sorted scores of held-out inputs."""
+    if distances is None:
+        return {}
+    columns = dict(zip(DISTANCES, distances.T, strict=True)) | {"uncertainty": uncertainty}
+    return {name: fit_surprise(scores) for name, scores in columns.items()}

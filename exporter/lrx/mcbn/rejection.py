@@ -7,10 +7,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from lrx.core.errors import LrxError
-from lrx.core.tensors import Array
+from lrx.core.progress import note
+from lrx.core.tensors import Array, Feeds
+from lrx.mcbn.holdout_results import NOVELTY_SCORES
+from lrx.tasks.prediction import DISTANCES, Summary
 
 _FEWEST_BEYOND = 10  # held-out inputs on each side of a threshold; with these, the true rate is known to about a third
 _ROUNDING = 4e-6  # scores that differ by less than this share are equal
+_RECORD_AGAIN = "Run `lrx record` again, with --holdout DATA."
 
 
 @dataclass(frozen=True)
@@ -19,18 +23,37 @@ class Rejection:
     score: str
 
 
-def parse_rejection(scores: Sequence[str], rate: float | None, by: str | None) -> Rejection | None:
-    """Check --reject-rate and --reject-by. `scores` names the task's uncertainties, the default first."""
+def parse_rejection(
+    uncertainties: Sequence[str], novelty: bool, rate: float | None, by: str | None
+) -> Rejection | None:
+    """Check --reject-rate and --reject-by against the `uncertainties` that the passes give, and any `novelty`."""
     if rate is None:
         if by:
             raise LrxError("--reject-by: goes with --reject-rate. Give that too.")
         return None
-    score = (by or scores[0]).replace("-", "_")
     if not 0 < rate < 1:
         raise LrxError(f"--reject-rate {rate}: expected a share between 0 and 1, such as 0.05.")
+    scores = (*NOVELTY_SCORES, *uncertainties) if novelty else tuple(uncertainties)
+    score = (by or (scores or NOVELTY_SCORES)[0]).replace("-", "_")
+    if score in NOVELTY_SCORES and not novelty:
+        raise LrxError(f"--reject-by {score}: needs `novelty`, which these statistics lack. {_RECORD_AGAIN}")
     if score not in scores:
-        raise LrxError(f"--reject-by {by}: expected {' or '.join(scores)}.")
+        raise LrxError(f"--reject-by {by}: expected {' or '.join(scores or NOVELTY_SCORES)}.")
+    if not by and not novelty:
+        note(f"Inputs are rejected by their {score} alone, since these statistics lack `novelty`. {_RECORD_AGAIN}")
     return Rejection(rate, score)
+
+
+def reasons(scores: Feeds, summary: Summary) -> tuple[str, ...]:
+    """For each input, the score that did most to reject it, or nothing if it is accepted."""
+    if summary.reject is None:
+        return ()
+    by, _ = summary.reject
+    parts = {name: name for name in DISTANCES} if by in NOVELTY_SCORES else {by: by}
+    if by == "combined" and summary.uncertainties:
+        parts[summary.uncertainties[0]] = "uncertainty"
+    largest = np.array(list(parts))[np.argmax([scores[name] for name in parts.values()], axis=0)]
+    return tuple(np.where(scores["accept"], "", largest).tolist())
 
 
 def threshold(scores: Array, rate: float, name: str) -> float:

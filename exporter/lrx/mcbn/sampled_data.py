@@ -8,12 +8,13 @@ import numpy as np
 from lrx.core.errors import LrxError
 from lrx.core.tensors import Array, Feeds
 from lrx.data.dataset import Dataset
+from lrx.mcbn.chunk import Chunk
 from lrx.mcbn.draws import Method, Schedule, pass_counts
-from lrx.mcbn.sampler import Chunk
-from lrx.mcbn.summariser import Summariser
-from lrx.mcbn.thumbnails import Example, extremes
-from lrx.metrics.rows import per_input
+from lrx.mcbn.rejection import reasons
+from lrx.mcbn.summariser import Summariser, verdict
+from lrx.mcbn.thumbnails import Example, Extremes
 from lrx.metrics.sums import RunningSums
+from lrx.passes.summary import in_output_order
 from lrx.tasks.base import Metrics
 from lrx.tasks.prediction import Fitted, Summary
 
@@ -32,11 +33,14 @@ class CurvePoint:
 @dataclass(frozen=True, eq=False)
 class SampledData:
     arrays: Feeds  # the summary's results
+    scores: Feeds  # [N] each; see `lrx.passes.summary.add_verdict`
+    reasons: tuple[str, ...]  # see `lrx.mcbn.rejection.reasons`
     names: tuple[str, ...]
     labels: Array | None
     unsampled: Array | None  # the output under the running statistics
     curve: tuple[CurvePoint, ...]
     examples: tuple[Example, ...]  # the most and the least certain inputs, the most certain first
+    strangest: tuple[Example, ...]  # the inputs of the highest novelty, the strangest first
 
     @property
     def rejected(self) -> float | None:
@@ -49,24 +53,28 @@ def summarise_chunks(
 ) -> SampledData:
     definition = summary.definition
     summarise = Summariser(summary)
-    average = Summariser(replace(summary, mixing=None, fitted=Fitted(summary.fitted.temperature), reject=None))
+    average = Summariser(replace(summary, mixing=None, fitted=Fitted(summary.fitted.temperature), conformal=None))
     # The passes of `fast` make sense only all together.
     counts = [schedule.passes] if schedule.method is Method.FAST else pass_counts(schedule.passes)
     curve_sums = {count: RunningSums() for count in counts}
     arrays: Feeds = {}
     names: list[str] = []
-    examples: list[Example] = []
+    scores: Feeds = {}
+    extremes = {name: Extremes() for name in (*summary.uncertainties[:1], "novelty")}
     sample_names: list[str] = []
     for chunk in chunks:
-        results = summarise(chunk.outputs)
+        results = summarise(chunk.outputs, chunk.unsampled)
+        judged = verdict(summary, results, chunk.distances)
         if chunk.labels is not None:
             for count, sums in curve_sums.items():
                 scored = results if count == schedule.passes else average(chunk.outputs[:, :count])
                 definition.add_summarised(sums, scored, chunk.labels)
                 del scored
-        if chunk.thumbnails is not None:
-            uncertainty = per_input(results[definition.uncertainties[0]])
-            examples = extremes(examples, chunk.first, chunk.thumbnails, uncertainty)
+        for name, score in judged.items():
+            _store(scores, name, score, len(names), data)
+            if name in extremes and chunk.thumbnails is not None:
+                extremes[name].add(chunk.first, chunk.thumbnails, score)
+        results = in_output_order(results, judged)
         samples = definition.samples(chunk.outputs, average) if keep_samples else {}
         sample_names = list(samples)
         for name, values in (results | samples | {"labels": chunk.labels, "unsampled": chunk.unsampled}).items():
@@ -79,7 +87,12 @@ def summarise_chunks(
     labels = arrays.pop("labels", None)
     unsampled = arrays.pop("unsampled", None)
     curve = tuple(_point(count, definition.accuracy(sums)) for count, sums in curve_sums.items() if labels is not None)
-    return SampledData(arrays, tuple(names), labels, unsampled, curve, tuple(examples))
+    scores = {name: values[: len(names)] for name, values in scores.items()}
+    strangest = extremes.pop("novelty").highest
+    examples = tuple(example for each in extremes.values() for example in each.both_ends)
+    return SampledData(
+        arrays, scores, reasons(scores, summary), tuple(names), labels, unsampled, curve, examples, strangest
+    )
 
 
 def _point(passes: int, scores: Metrics) -> CurvePoint:

@@ -1,4 +1,4 @@
-"""Small copies of the most and the least certain images, for the report."""
+"""Small copies of the most and the least certain images, and of the strangest, for the report."""
 
 from dataclasses import dataclass
 
@@ -8,14 +8,14 @@ from lrx.core.tensors import Array
 from lrx.data.batch import Batch
 from lrx.data.dataset import Dataset
 
-_SHOWN = 8  # inputs kept from each end of the uncertainty's range
+_SHOWN = 8  # inputs kept from each end of a score's range
 _SHORT_SIDE = 96  # pixels, at least
 
 
 @dataclass(frozen=True, eq=False)
 class Example:
     index: int
-    uncertainty: float
+    uncertainty: float  # or its novelty
     picture: Array  # [height, width, channels], as it was fed
 
 
@@ -26,8 +26,18 @@ def make_thumbnails(batch: Batch, data: Dataset) -> Array:
     return images[:, ::step, ::step].astype(np.float16)
 
 
-def extremes(kept: list[Example], first: int, thumbnails: Array, uncertainty: Array) -> list[Example]:
-    """The extremes among `kept` and the inputs numbered from `first`, the most certain first."""
-    fresh = [Example(first + row, float(value), thumbnails[row].copy()) for row, value in enumerate(uncertainty)]
-    ranked = sorted(kept + fresh, key=lambda example: example.uncertainty)
-    return ranked if len(ranked) <= 2 * _SHOWN else ranked[:_SHOWN] + ranked[-_SHOWN:]
+class Extremes:
+    """The inputs at both ends of one score's range."""
+
+    def __init__(self) -> None:
+        self.both_ends: list[Example] = []  # the lowest first
+
+    def add(self, first: int, thumbnails: Array, scores: Array) -> None:
+        """Consider the inputs that are numbered from `first`."""
+        fresh = [Example(first + row, float(value), thumbnails[row].copy()) for row, value in enumerate(scores)]
+        ranked = sorted(self.both_ends + fresh, key=lambda example: example.uncertainty)
+        self.both_ends = ranked if len(ranked) <= 2 * _SHOWN else ranked[:_SHOWN] + ranked[-_SHOWN:]
+
+    @property
+    def highest(self) -> tuple[Example, ...]:
+        return tuple(self.both_ends[::-1][:_SHOWN])

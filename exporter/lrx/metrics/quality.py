@@ -49,6 +49,25 @@ class OodScore:
     fpr95: float  # the share of them that passes when 95% of the ordinary inputs do
 
 
+@dataclass(frozen=True)
+class Gain:
+    """By how much one predictor's NLL is lower than another's on the same inputs, with its 95% interval."""
+
+    nll: float
+    low: float
+    high: float
+
+
+def mean_gain(gains: Array) -> Gain | None:
+    """From each input's own gain, which is NaN if it has no label."""
+    known = gains[~np.isnan(gains)]
+    if len(known) < 2:
+        return None
+    mean = float(known.mean())
+    margin = 1.96 * float(known.std(ddof=1)) / len(known) ** 0.5
+    return Gain(mean, mean - margin, mean + margin)
+
+
 def class_quality(name: str, parts: Iterable[tuple[Array, Array]], *, top5: bool) -> Quality:
     """Score `parts`, each of which holds log-probabilities [choices, classes] and their labels."""
     totals = RunningSums()
@@ -95,7 +114,7 @@ def regression_quality(name: str, mean: Array, std: Array | None, targets: Array
         return Quality(name, rmse=rmse)
     std = np.maximum(np.broadcast_to(std, mean.shape).reshape(targets.shape).astype(np.float64), 1e-30)
     z = errors / std
-    nll = _normal_nll(errors, std**2)
+    nll = float(normal_nll(errors, std).mean())
     crps = std * (z * (2 * ndtr(z) - 1) + np.sqrt(2 / np.pi) * np.exp(-(z**2) / 2) - 1 / np.sqrt(np.pi))
     coverage = {level: float(100 * np.mean(np.abs(z) <= ndtri(0.5 + level / 200))) for level in LEVELS}
     return Quality(name, nll, -nll, float(crps.mean()), rmse=rmse, coverage=coverage)
@@ -110,8 +129,9 @@ def ood_score(score: str, ordinary: Array, odd: Array) -> OodScore:
     return OodScore(score, float(roc_auc_score(is_odd, values)), float(odd_passed[np.argmax(ordinary_passed >= 0.95)]))
 
 
-def _normal_nll(errors: Array, variance: Array) -> float:
-    return float(np.mean(np.log(2 * np.pi * variance) + errors**2 / variance) / 2)
+def normal_nll(errors: Array, std: Array) -> Array:
+    variance = np.square(np.maximum(std.astype(np.float64), 1e-30))
+    return np.asarray((np.log(2 * np.pi * variance) + errors**2 / variance) / 2)
 
 
 def _bin_sums(confidence: Array, correct: Array) -> Array:

@@ -18,3 +18,10 @@ def pieces(values: Array) -> Iterator[slice]:
 def per_input(values: Array) -> Array:
     """One number for each input: the mean over its pixels, labels or outputs."""
     return np.asarray(values.reshape(len(values), -1).mean(axis=1))
+
+
+def mean_by_input(values: Array, labels: Array) -> Array:
+    """The mean over each input's labelled positions, or NaN if it has none. There is a value for each of `labels`."""
+    known = labels.reshape(len(labels), -1) >= 0
+    counts = known.sum(axis=1)
+    return np.where(counts > 0, (values.reshape(known.shape) * known).sum(axis=1) / np.maximum(counts, 1), np.nan)

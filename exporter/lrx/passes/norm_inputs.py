@@ -14,13 +14,13 @@ from google.protobuf.message import DecodeError
 from onnx import numpy_helper
 
 from lrx.core.errors import LrxError
-from lrx.core.tensors import Feeds
 from lrx.graph.editor import GraphEditor
 from lrx.graph.layers import Norm, find_norms, matching
 from lrx.graph.model import Model
 
 METADATA_KEY = "lrx.mcbn"
 FORMAT_VERSION = 1
+WITHOUT_SAMPLING = "after `lrx record --holdout DATA`, --method plain gives any model an uncertainty in one pass."
 
 
 def select_norms(model: Model, globs: Sequence[str] = ()) -> list[Norm]:
@@ -29,7 +29,8 @@ def select_norms(model: Model, globs: Sequence[str] = ()) -> list[Norm]:
     if not norms:
         raise LrxError(
             "The model has no BatchNormalization node, so MCBN has nothing to sample. If the network has BatchNorm "
-            "layers, its exporter folded them away: export it with `lrx export`, which keeps them."
+            "layers, its exporter folded them away: export it with `lrx export`, which keeps them. "
+            f"Otherwise: {WITHOUT_SAMPLING}"
         )
     chosen = matching(norms, globs, "--mcbn-layers") if globs else norms
     if usable := [norm for norm in chosen if not norm.skip_reason]:
@@ -68,21 +69,6 @@ def restore_statistics(model: Model) -> tuple[Model, list[Norm] | None]:
     editor.graph.inputs = [tensor for tensor in editor.graph.inputs if tensor.name not in running]
     plain = editor.finish().with_metadata({METADATA_KEY: None})
     return plain, [norm for norm in find_norms(plain) if norm.output in outputs]
-
-
-class ConstantStatistics:
-    """Makes a model for each draw, with the draw stored as constants that ONNX Runtime folds into the convolutions.
-
-    All the draws share one editor, because importing the graph costs more than the rest of the edit.
-    """
-
-    def __init__(self, model: Model, norms: Sequence[Norm]) -> None:
-        self._editor = GraphEditor(expose_statistics(model, norms))
-
-    def with_statistics(self, statistics: Feeds) -> Model:
-        """The model with these means and variances, which are named by `Norm.keys`."""
-        self._editor.store(statistics)
-        return self._editor.finish()
 
 
 def _running(model: Model) -> dict[str, onnx.TensorProto]:

@@ -67,6 +67,12 @@ def with_rounded_tensors(model: Model, tensors: Mapping[str, Rounded]) -> Model:
     return editor.finish()
 
 
+def bias_steps(bias: Array, input_scale: float, weight_scale: Array) -> tuple[Array, Array]:
+    """The bias of a layer that computes in int8, as int32, and its scale."""
+    scale = np.float32(input_scale) * weight_scale.astype(np.float32)
+    return np.clip(np.rint(bias / scale), -(2**31), 2**31 - 1).astype(np.int32), scale
+
+
 def _in_float(editor: GraphEditor, name: str, rounded: Rounded) -> gs.Variable:
     values = editor.cast(editor.constant(f"{name}.int8", rounded.values), np.float32)
     return editor.op("Mul", values, editor.constant(f"{name}.scale", rounded.broadcast_scale))
@@ -87,9 +93,7 @@ def _bias(editor: GraphEditor, rounded: RoundedLayer) -> gs.Tensor:
     bias = rounded.layer.bias + rounded.shift
     if rounded.input_scale is None:
         return editor.constant(name, bias.astype(np.float32))
-    scale = np.float32(rounded.input_scale) * rounded.kernel.scale.astype(np.float32)
-    steps = np.clip(np.rint(bias / scale), -(2**31), 2**31 - 1).astype(np.int32)
-    return _dequantised(editor, name, Rounded(steps, scale))
+    return _dequantised(editor, name, Rounded(*bias_steps(bias, rounded.input_scale, rounded.kernel.scale)))
 
 
 def _shift_following_sum(editor: GraphEditor, node: gs.Node, rounded: RoundedLayer) -> None:

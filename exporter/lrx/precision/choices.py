@@ -3,11 +3,18 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from lrx.core.tasks import Choice
 from lrx.graph.model import Model
 
 FLOAT16 = "fp16"
 INT8 = "int8"
 INT8_WEIGHTS = "int8 weights"  # stored as int8, and computed in float32
+
+
+class Precision(Choice):
+    FP32 = "fp32"
+    FP16 = "fp16"
+    INT8 = "int8"
 
 
 @dataclass(frozen=True)

@@ -26,8 +26,10 @@ from lrx.precision.rounding import (
     COMPUTE_LIMIT,
     STORAGE_LIMIT,
     channel_scales,
+    mean_output,
     round_to_nearest,
     round_with_compensation,
+    with_room_for_bias,
 )
 from lrx.runtime.context import Context
 
@@ -115,7 +117,7 @@ def _fit(layer: Layer, input_scale: float | None, rows: RowSample) -> tuple[Roun
         y += rows.outputs["exact shortcut"] - rows.outputs["rounded shortcut"]
     matrix = kernel_as_matrix(layer.kernel).astype(np.float32)
     if matrix.shape[1] > _WIDEST:
-        scale = _with_room_for_bias(channel_scales(matrix, limit), layer, input_scale)
+        scale = with_room_for_bias(channel_scales(matrix, limit), layer, input_scale)
         steps = round_to_nearest(matrix, limit, scale).values
     else:
         covariance = gram(rows.x) / len(y)
@@ -127,7 +129,7 @@ def _fit(layer: Layer, input_scale: float | None, rows: RowSample) -> tuple[Roun
         with blas_threads_for(len(order)):
             root = cholesky(covariance[np.ix_(order, order)].T, lower=True, overwrite_a=True, check_finite=False)
             refitted = matrix[:, order] + cho_solve((root, True), pull[:, order].T, check_finite=False).T
-        scale = _with_room_for_bias(channel_scales(refitted, limit, variances[order]), layer, input_scale)
+        scale = with_room_for_bias(channel_scales(refitted, limit, variances[order]), layer, input_scale)
         steps = round_with_compensation(refitted, scale, limit, root)[:, np.argsort(order)]
     shift = y.mean(axis=0, dtype=np.float64) - scale * (steps @ rows.mean) - layer.bias
     return Rounded(matrix_as_kernel(steps, layer.shape), scale), shift
@@ -136,15 +138,10 @@ def _fit(layer: Layer, input_scale: float | None, rows: RowSample) -> tuple[Roun
 def _fit_grouped(layer: Layer, input_scale: float | None, exact_mean: Array, mean: Array) -> tuple[Rounded, Array]:
     """Each output has few weights here, so they are rounded to the nearest step, and only the mean is put right."""
     limit = STORAGE_LIMIT if input_scale is None else COMPUTE_LIMIT
-    groups = layer.attrs["group"]
-    scale = _with_room_for_bias(channel_scales(layer.kernel.reshape(layer.shape[0], -1), limit), layer, input_scale)
+    scale = with_room_for_bias(channel_scales(layer.kernel.reshape(layer.shape[0], -1), limit), layer, input_scale)
     kernel = round_to_nearest(layer.kernel, limit, scale)
-
-    def mean_output(weights: Array, inputs: Array) -> Array:
-        summed = weights.reshape(groups, -1, layer.shape[1], layer.size // layer.shape[0] // layer.shape[1]).sum(axis=3)
-        return np.asarray((summed @ inputs.reshape(groups, -1, 1)).ravel())
-
-    shift = mean_output(layer.kernel, exact_mean) - mean_output(kernel.values * kernel.broadcast_scale, mean)
+    rounded_mean = mean_output(layer, kernel.values * kernel.broadcast_scale, mean)
+    shift = mean_output(layer, layer.kernel, exact_mean) - rounded_mean
     return kernel, shift
 
 
@@ -152,10 +149,3 @@ def _means(batches: Iterator[Feeds], name: str) -> Array:
     """[channels], of a convolution's input."""
     means = [each[name].reshape(*each[name].shape[:2], -1).mean(axis=2) for each in batches]
     return np.asarray(np.concatenate(means).mean(axis=0, dtype=np.float64))
-
-
-def _with_room_for_bias(scale: Array, layer: Layer, input_scale: float | None) -> Array:
-    """The bias is an int32 in steps of both scales, so a channel with tiny weights needs coarser ones."""
-    if input_scale is None or layer.bias is None:
-        return scale
-    return np.asarray(np.maximum(scale, np.abs(layer.bias) / (input_scale * 2**29)), np.float32)

@@ -5,13 +5,8 @@ from dataclasses import dataclass
 
 from lrx.core.errors import LrxError
 from lrx.core.tasks import Choice
+from lrx.precision.choices import Precision
 from lrx.rewriting.goal import RankGoal
-
-
-class Precision(Choice):
-    FP32 = "fp32"
-    FP16 = "fp16"
-    INT8 = "int8"
 
 
 class Optimize(Choice):

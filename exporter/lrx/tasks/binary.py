@@ -7,8 +7,8 @@ import onnx_graphsurgeon as gs
 from lrx.core.outputs import OutputSpec, Shape, Values
 from lrx.core.preprocessing import Preprocessing
 from lrx.graph.editor import GraphEditor
-from lrx.tasks.categorical import as_two_classes, flattened, logits_of
 from lrx.tasks.classification import Classification
+from lrx.tasks.logits import as_two_classes, flattened, logits_of
 
 
 class Binary(Classification):

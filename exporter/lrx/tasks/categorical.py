@@ -5,30 +5,31 @@ The head gives logits. The MCBN summary of a choice is:
     probs               p̄ = mean over passes of p, where p = softmax(logits / temperature)
     entropy             −Σ p̄·log p̄
     mutual_information  mean over passes of KL(p ‖ p̄)
+    prediction_set      the classes whose p̄, taken without the temperature, reaches a bound
 """
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import onnx_graphsurgeon as gs
 
-from lrx.core.outputs import OutputSpec, Values
 from lrx.core.tensors import Array, Feeds
 from lrx.graph.editor import GraphEditor
-from lrx.graph.output_activation import activation_node
-from lrx.metrics.classes import add_class_scores, mean_iou
+from lrx.metrics.classes import add_class_scores
+from lrx.metrics.conformal import Coverage, class_coverage, true_probabilities
 from lrx.metrics.fitting import best_temperature, temperature_losses
 from lrx.metrics.label_offset import refuse_offset_labels
 from lrx.metrics.quality import Quality, class_quality
-from lrx.metrics.rows import per_input, pieces
+from lrx.metrics.rows import mean_by_input, per_input, pieces
 from lrx.metrics.sums import RunningSums
 from lrx.tasks.base import Metrics
+from lrx.tasks.logits import TINY
 from lrx.tasks.prediction import Baseline, Columns, Fitted, PredictionTask, Results, Summary, mean_over_passes
 
-_TINY = np.array(1e-30, np.float32)
-_ABOVE_ONE = np.nextafter(np.array(1, np.float32), np.float32(2))
+_ROUNDING = 1e-6  # probabilities that differ by less than this share are equal
 _LEAST_AGREEMENT = 50  # percent
 
 
@@ -36,6 +37,7 @@ class Categorical(PredictionTask):
     has_classes = True
     prediction = "probs"
     uncertainties = ("entropy", "mutual_information")
+    spread = "mutual_information"
     fitted_name = "temperature"
     has_top5 = False
 
@@ -54,7 +56,7 @@ class Categorical(PredictionTask):
     @abstractmethod
     def prediction_columns(self, probs: Array, classes: Sequence[str] | None) -> Columns: ...
 
-    def log_probs(self, logits: Array, temperature: float = 1.0) -> Array:
+    def log_probs(self, logits: Array, temperature: float | Array = 1.0) -> Array:
         """[choices, classes] in float64, from a batch of the head's logits."""
         rows = self.logit_rows(logits.astype(np.float64) / temperature)
         rows = rows - rows.max(axis=1, keepdims=True)
@@ -99,7 +101,7 @@ class Categorical(PredictionTask):
         def sum_over_classes(x: gs.Tensor) -> gs.Variable:
             return editor.along("ReduceSum", x, [-1], keepdims=0)
 
-        each = editor.op("Max", editor.op("Softmax", logits, axis=-1), _TINY)
+        each = editor.op("Max", editor.op("Softmax", logits, axis=-1), TINY)
         mean = editor.along("ReduceMean", each, [1])
         probs = mean_over_passes(editor, mean)
         entropy = editor.op("Neg", sum_over_classes(editor.op("Mul", probs, editor.op("Log", probs))))
@@ -124,6 +126,37 @@ class Categorical(PredictionTask):
     def fit_baseline(self, terms: Sequence[Array]) -> Baseline:
         return Baseline(temperature=self.fit(terms).temperature)
 
+    def nonconformity(
+        self, unfitted: Feeds, unsampled: Array, labels: Array, summary: Summary, rng: np.random.Generator
+    ) -> Array:
+        return -true_probabilities(unfitted["probs"], labels, rng)[:, None]
+
+    def conformal_nodes(
+        self, editor: GraphEditor, passes: gs.Tensor, unsampled: gs.Tensor, summary: Summary
+    ) -> Results:
+        assert summary.conformal is not None
+        probs, rank = self.summarise(editor, passes, replace(summary, fitted=Fitted()))["probs"]
+        just_below = (-summary.conformal * (1 - _ROUNDING)).astype(np.float32)
+        return {"prediction_set": (editor.op("Greater", probs, just_below), rank)}
+
+    def coverage(self, results: Feeds, labels: Array | None) -> Coverage:
+        return class_coverage(results["prediction_set"], labels)
+
+    def errors(self, results: Feeds, labels: Array) -> Array:
+        probs = results["probs"]
+        parts = ((self.log_of_probs(probs[rows]), labels[rows]) for rows in pieces(probs))
+        return np.concatenate([mean_by_input(logs.argmax(axis=1) != truth.ravel(), truth) for logs, truth in parts])
+
+    def gains(self, results: Feeds, unsampled: Array, labels: Array, baseline: Baseline) -> Array | None:
+        if baseline.temperature is None:
+            return None
+        gains = []
+        for rows in pieces(unsampled):
+            ratios = self.log_of_probs(results["probs"][rows]) - self.log_probs(unsampled[rows], baseline.temperature)
+            truth = labels[rows].astype(np.int64)
+            gains.append(mean_by_input(np.take_along_axis(ratios, np.maximum(truth, 0).reshape(-1, 1), 1), truth))
+        return np.concatenate(gains)
+
     def add_summarised(self, sums: RunningSums, results: Feeds, labels: Array) -> None:
         for rows in pieces(results["probs"]):
             add_class_scores(sums, self.log_of_probs(results["probs"][rows]), labels[rows], top5=self.has_top5)
@@ -135,7 +168,7 @@ class Categorical(PredictionTask):
 
         found = [scored("MCBN", results["probs"], self.log_of_probs), scored("unsampled", unsampled, self.log_probs)]
         if baseline.temperature is not None:
-            scaled = partial(self.log_probs, temperature=float(baseline.temperature))
+            scaled = partial(self.log_probs, temperature=baseline.temperature)
             found.append(scored("temperature scaling", unsampled, scaled))
         return found
 
@@ -147,68 +180,14 @@ class Categorical(PredictionTask):
         return {"max softmax (unsampled)": np.concatenate(doubts)}
 
     def result_columns(self, results: Feeds, classes: Sequence[str] | None) -> Columns:
-        uncertainties: Columns = {name: per_input(results[name]) for name in self.uncertainties}
+        uncertainties: Columns = {name: per_input(results[name]) for name in self.uncertainties if name in results}
         return self.prediction_columns(results["probs"], classes) | uncertainties
 
-
-class JudgedByIou(Categorical):
-    """A task that makes many choices for each input. Most are easy, so mIoU shows damage that top-1 would hide."""
-
-    @abstractmethod
-    def predicted(self, output: Array) -> Array:
-        """The predictions, in the form of the labels."""
-
-    @abstractmethod
-    def overlaps(self, output: Array, labels: Array) -> Array:
-        """[inputs, 2, classes]: the sizes of the intersection and the union of each class's predictions and labels."""
-
-    def add_labelled(self, sums: RunningSums, output: Array, labels: Array) -> None:
-        super().add_labelled(sums, output, labels)
-        sums.add_by_class("overlaps", self.overlaps(output, labels).sum(axis=0))
-
-    def accuracy(self, sums: RunningSums) -> Metrics:
-        overlaps = sums.by_class.get("overlaps")
-        return super().accuracy(sums) | {"miou": None if overlaps is None else mean_iou(overlaps)}
-
-    def drop_terms(self, output: Array, reference: Array, labels: Array | None) -> Array:
-        truth = self.predicted(reference) if labels is None else labels
-        return np.stack([self.overlaps(each, truth) for each in (output, reference)], axis=1)
-
-    def drop(self, sums: Array) -> float:
-        return mean_iou(sums[1]) - mean_iou(sums[0])
-
-    def drop_unit(self, labelled: bool) -> str:
-        return "points of mIoU"
-
-    def wrecking_drop(self, labelled: bool) -> float:
-        return 25
-
-
-def logits_of(editor: GraphEditor, output: gs.Tensor, spec: OutputSpec, *, sigmoid: bool) -> gs.Variable:
-    """Undo the model's own softmax or sigmoid. With `sigmoid`, each value is the probability of a choice of its own.
-
-    A probability outside 0 to 1 becomes NaN, which scoring refuses.
-    """
-    if spec.values not in (Values.DISTRIBUTION, Values.PROBABILITIES):
-        return editor.cast(output, np.float32)
-    node = activation_node(output)
-    if node and (node.op == "Sigmoid" or (spec.values is Values.DISTRIBUTION and not sigmoid)):
-        logits = node.inputs[0]  # exact even where a probability rounds to 0 or 1
-        if node.outputs[0] is not output:
-            logits = editor.op("Reshape", logits, editor.op("Shape", output))
-        return editor.cast(logits, np.float32)
-    probabilities = editor.cast(output, np.float32)
-    logs = editor.op("Log", editor.op("Add", probabilities, _TINY))
-    if not sigmoid:
-        return logs
-    return editor.op("Sub", logs, editor.op("Log", editor.op("Sub", _ABOVE_ONE, probabilities)))
-
-
-def flattened(editor: GraphEditor, x: gs.Variable, spec: OutputSpec) -> gs.Variable:
-    """`x` as [N, values]."""
-    return x if len(spec.shape) == 1 else editor.op("Reshape", x, [0, -1])
-
-
-def as_two_classes(editor: GraphEditor, logit: gs.Variable) -> gs.Variable:
-    """A sigmoid of z is a softmax of 0 and z."""
-    return editor.op("Concat", editor.op("Sub", logit, logit), logit, axis=1)
+    def conformal_columns(self, results: Feeds, classes: Sequence[str] | None) -> Columns:
+        sets = results["prediction_set"]
+        if sets.ndim > 2:
+            return {"set_size": per_input(sets.sum(axis=1))}
+        names = classes if classes and len(classes) == sets.shape[1] else range(sets.shape[1])
+        return {
+            "prediction_set": ("; ".join(str(names[index]) for index in np.flatnonzero(row).tolist()) for row in sets)
+        }

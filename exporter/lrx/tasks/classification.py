@@ -11,7 +11,8 @@ from lrx.core.outputs import OutputSpec, Shape, Values
 from lrx.core.preprocessing import Preprocessing
 from lrx.core.tensors import Array
 from lrx.graph.editor import GraphEditor
-from lrx.tasks.categorical import Categorical, flattened, logits_of
+from lrx.tasks.categorical import Categorical
+from lrx.tasks.logits import flattened, logits_of
 from lrx.tasks.prediction import Columns
 
 

@@ -1,21 +1,25 @@
 """Any number of labels for each input. The head gives the logits [N, labels].
 
-Each label is a choice between two classes, whose logits are 0 and z.
+Each label is a choice between two classes, whose logits are 0 and z. A prediction set is to hold all of an
+input's labels.
 """
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import onnx_graphsurgeon as gs
 
 from lrx.core.outputs import OutputSpec, Shape, Values
 from lrx.core.preprocessing import Preprocessing
-from lrx.core.tensors import Array
+from lrx.core.tensors import Array, Feeds
 from lrx.graph.editor import GraphEditor
+from lrx.metrics.conformal import Coverage, set_coverage
 from lrx.metrics.fitting import some_choices
-from lrx.tasks.categorical import JudgedByIou, flattened, logits_of
-from lrx.tasks.prediction import Columns, numbered_columns
+from lrx.tasks.judged_by_iou import JudgedByIou
+from lrx.tasks.logits import flattened, logits_of
+from lrx.tasks.prediction import Columns, Summary, numbered_columns
 
 _ZERO_AND_Z = np.array([0, 1], np.float32)
 
@@ -64,6 +68,18 @@ class Multilabel(JudgedByIou):
     def labelled_choices(self, passes: Array, labels: Array) -> tuple[Array, Array]:
         logits, truth = some_choices(passes[:, :, None], labels)
         return logits * _ZERO_AND_Z, truth
+
+    def nonconformity(
+        self, unfitted: Feeds, unsampled: Array, labels: Array, summary: Summary, rng: np.random.Generator
+    ) -> Array:
+        return -np.where(labels > 0, unfitted["probs"], 1).min(axis=1, keepdims=True)
+
+    def coverage(self, results: Feeds, labels: Array | None) -> Coverage:
+        sets = results["prediction_set"]
+        if labels is None:
+            return set_coverage(sets.sum(axis=1))
+        by_label = set_coverage(sets.sum(axis=1), sets[labels > 0], np.nonzero(labels > 0)[1])
+        return replace(by_label, achieved=float(100 * (sets | (labels <= 0)).all(axis=1).mean()))
 
     def prediction_columns(self, probs: Array, classes: Sequence[str] | None) -> Columns:
         return numbered_columns("probability", probs)

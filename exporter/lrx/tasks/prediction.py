@@ -1,7 +1,7 @@
 """What `record`, `sample` and `bundle` ask of a task. Only a task that makes predictions has an uncertainty."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,12 +10,15 @@ import onnx_graphsurgeon as gs
 from lrx.core.outputs import OutputSpec
 from lrx.core.tensors import Array, Feeds
 from lrx.graph.editor import GraphEditor
+from lrx.metrics.conformal import Coverage
 from lrx.metrics.quality import Quality
 from lrx.metrics.rows import per_input
 from lrx.metrics.sums import RunningSums
+from lrx.metrics.surprise import Surprise
 from lrx.tasks.base import TaskDefinition
 
 FEWEST_LABELS = 30  # that anything is fitted on
+DISTANCES = ("channels", "features")  # what novelty is made of; see `lrx.passes.novelty`
 _MOST_COLUMNS = 100  # for one array in a CSV file; a wider one, such as a depth map, is averaged
 
 Results = dict[str, tuple[gs.Variable, int]]  # each result of a summary and its rank, by name
@@ -51,11 +54,23 @@ class Summary:
     rank: int  # of one pass's output, counting the batch axis
     mixing: Array | None = None  # [samples, passes]: turns the passes' logits into more samples of them
     fitted: Fitted = field(default_factory=Fitted)
-    reject: tuple[str, float] | None = None  # the name of an uncertainty, and the highest value that is accepted
+    reject: tuple[str, float] | None = None  # the name of a score, and the highest value that is accepted
+    sampled: bool = True  # or else there is one pass, which has no spread
+    usual_spread: Array = field(default_factory=lambda: np.ones(1))  # of the passes' outputs, on training inputs
+    conformal: Array | None = None  # the highest nonconformity that a prediction set or an interval admits
+    surprises: Mapping[str, Surprise] = field(default_factory=dict)  # of the `DISTANCES` and of the "uncertainty"
+
+    @property
+    def uncertainties(self) -> tuple[str, ...]:
+        return tuple(name for name in self.definition.uncertainties if self.sampled or name != self.definition.spread)
 
     @property
     def temperature(self) -> float | None:
         return None if self.fitted.temperature is None else float(self.fitted.temperature)
+
+    @property
+    def reject_by(self) -> str | None:
+        return self.reject[0] if self.reject else None
 
     @property
     def threshold(self) -> float | None:
@@ -66,7 +81,8 @@ class PredictionTask(TaskDefinition, ABC):
     """`passes` is [N, passes, ...], `results` is what `summarise` computes, and `unsampled` is one plain pass."""
 
     prediction: str  # the result that holds the prediction
-    uncertainties: tuple[str, ...]  # the results that say how unsure the model is; rejection takes the first
+    uncertainties: tuple[str, ...]  # the results that say how unsure the model is, the most telling first
+    spread: str  # the one among them that comes from the passes disagreeing
     fitted_name: str  # what messages call the fitted parameters
     unfitted_note: str | None = None  # what the user is told when nothing was fitted
     can_mix_passes = False  # whether `summarise` applies `Summary.mixing`
@@ -100,7 +116,32 @@ class PredictionTask(TaskDefinition, ABC):
     @abstractmethod
     def fit_baseline(self, terms: Sequence[Array]) -> Baseline: ...
 
+    # Prediction sets and intervals; see `lrx.metrics.conformal`
+
+    @abstractmethod
+    def nonconformity(
+        self, unfitted: Feeds, unsampled: Array, labels: Array, summary: Summary, rng: np.random.Generator
+    ) -> Array:
+        """[inputs, scores], from the results of a summary without temperature or noise. Each score gets a quantile."""
+
+    @abstractmethod
+    def conformal_nodes(
+        self, editor: GraphEditor, passes: gs.Tensor, unsampled: gs.Tensor, summary: Summary
+    ) -> Results:
+        """Add the nodes that give every label whose nonconformity is at most `summary.conformal`."""
+
+    @abstractmethod
+    def coverage(self, results: Feeds, labels: Array | None) -> Coverage: ...
+
     # Scoring and listing the results
+
+    @abstractmethod
+    def errors(self, results: Feeds, labels: Array) -> Array:
+        """[N]: each input's share of wrong choices, or its mean squared error. NaN for one without labels."""
+
+    @abstractmethod
+    def gains(self, results: Feeds, unsampled: Array, labels: Array, baseline: Baseline) -> Array | None:
+        """[N]: how much lower each input's NLL is than under the `baseline`, if both were fitted."""
 
     @abstractmethod
     def add_summarised(self, sums: RunningSums, results: Feeds, labels: Array) -> None:
@@ -117,6 +158,9 @@ class PredictionTask(TaskDefinition, ABC):
     @abstractmethod
     def result_columns(self, results: Feeds, classes: Sequence[str] | None) -> Columns:
         """The CSV columns that hold each input's prediction and uncertainty."""
+
+    @abstractmethod
+    def conformal_columns(self, results: Feeds, classes: Sequence[str] | None) -> Columns: ...
 
     def label_columns(self, labels: Array) -> Columns:
         return numbered_columns("label", labels)

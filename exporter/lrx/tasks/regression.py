@@ -5,6 +5,9 @@ The drop is the percentage by which the RMSE rose. The MCBN summary is:
     mean       the mean over the passes
     model_std  the standard deviation over the passes
     std        √((spread · model_std)² + noise²), once those two have been fitted
+    low, high  the unsampled output ∓ a bound × (model_std + the usual model_std), widened to hold `mean`
+
+The interval is not centred on `mean`, because averaging the passes can add a bias that it would have to make up for.
 """
 
 import math
@@ -17,8 +20,10 @@ from lrx.core.outputs import OutputSpec
 from lrx.core.preprocessing import Preprocessing
 from lrx.core.tensors import Array, Feeds
 from lrx.graph.editor import GraphEditor
+from lrx.metrics.conformal import Coverage
 from lrx.metrics.fitting import fit_noise
-from lrx.metrics.quality import Quality, regression_quality
+from lrx.metrics.quality import Quality, normal_nll, regression_quality
+from lrx.metrics.rows import per_input
 from lrx.metrics.sums import RunningSums
 from lrx.tasks.base import Metrics
 from lrx.tasks.prediction import (
@@ -32,11 +37,15 @@ from lrx.tasks.prediction import (
     numbered_columns,
 )
 
+_MOST_QUANTILES = 100  # outputs that each get their own; more, as in a depth map, share one
+_ROUNDING = 1e-6
+
 
 class Regression(PredictionTask):
     drop_needs_labels = True
     prediction = "mean"
     uncertainties = ("model_std",)
+    spread = "model_std"
     fitted_name = "noise"
     unfitted_note = "There is no `std`: its observation noise is fitted on --holdout DATA, which needs targets."
 
@@ -97,6 +106,46 @@ class Regression(PredictionTask):
         errors = np.concatenate([each[0] for each in terms])
         return Baseline(constant_std=np.sqrt(np.mean(np.square(errors, dtype=np.float64), axis=0)))
 
+    def nonconformity(
+        self, unfitted: Feeds, unsampled: Array, labels: Array, summary: Summary, rng: np.random.Generator
+    ) -> Array:
+        scores = np.abs(labels.reshape(unsampled.shape) - unsampled) / (unfitted["model_std"] + summary.usual_spread)
+        if scores.ndim == 2 and scores.shape[1] <= _MOST_QUANTILES:
+            return np.asarray(scores, np.float32)
+        flat = scores.reshape(len(scores), -1).astype(np.float32)
+        return np.take_along_axis(flat, rng.integers(flat.shape[1], size=(len(flat), 1)), axis=1)
+
+    def conformal_nodes(
+        self, editor: GraphEditor, passes: gs.Tensor, unsampled: gs.Tensor, summary: Summary
+    ) -> Results:
+        assert summary.conformal is not None
+        results = self.summarise(editor, passes, summary)
+        mean, rank = results["mean"]
+        scale = editor.op("Add", results["model_std"][0], summary.usual_spread.astype(np.float32))
+        margin = editor.op("Mul", scale, (summary.conformal * (1 + _ROUNDING)).astype(np.float32))
+        low = editor.op("Min", editor.op("Sub", unsampled, margin), mean)
+        high = editor.op("Max", editor.op("Add", unsampled, margin), mean)
+        return {"low": (low, rank), "high": (high, rank)}
+
+    def coverage(self, results: Feeds, labels: Array | None) -> Coverage:
+        low = results["low"]
+        high = results["high"]
+        width = float(np.mean(high - low, dtype=np.float64))
+        if labels is None:
+            return Coverage(width=width)
+        targets = labels.reshape(low.shape)
+        return Coverage(float(100 * np.mean((low <= targets) & (targets <= high))), width=width)
+
+    def errors(self, results: Feeds, labels: Array) -> Array:
+        return per_input(_squared_errors(results["mean"], labels))
+
+    def gains(self, results: Feeds, unsampled: Array, labels: Array, baseline: Baseline) -> Array | None:
+        if baseline.constant_std is None or "std" not in results:
+            return None
+        targets = labels.reshape(unsampled.shape)
+        constant = normal_nll(targets - unsampled, baseline.constant_std)
+        return per_input(constant - normal_nll(targets - results["mean"], results["std"]))
+
     def add_summarised(self, sums: RunningSums, results: Feeds, labels: Array) -> None:
         self.add_labelled(sums, results["mean"], labels)
 
@@ -113,6 +162,9 @@ class Regression(PredictionTask):
             if name in results:
                 columns |= numbered_columns(name, results[name])
         return columns
+
+    def conformal_columns(self, results: Feeds, classes: Sequence[str] | None) -> Columns:
+        return numbered_columns("low", results["low"]) | numbered_columns("high", results["high"])
 
 
 def _squared_errors(output: Array, targets: Array) -> Array:

@@ -12,7 +12,8 @@ from lrx.core.tensors import Array
 from lrx.graph.editor import GraphEditor
 from lrx.metrics.fitting import some_choices
 from lrx.metrics.rows import per_input
-from lrx.tasks.categorical import JudgedByIou, as_two_classes, logits_of
+from lrx.tasks.judged_by_iou import JudgedByIou
+from lrx.tasks.logits import as_two_classes, logits_of
 from lrx.tasks.prediction import FEWEST_LABELS, Columns
 
 

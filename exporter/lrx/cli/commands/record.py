@@ -5,10 +5,11 @@ from lrx.cli.command import Command, Option, switch
 
 COMMAND = Command(
     name="record",
-    summary="Record BatchNorm statistics, to estimate uncertainty.",
+    summary="Record statistics of the data, to estimate uncertainty.",
     description="It runs random batches of training data and saves each batch's BatchNorm means and variances, which "
     "are called a draw. `lrx sample` and `lrx bundle` then run an input with several draws, and the more the answers "
-    "differ, the less certain the model is. The method is called Monte Carlo batch normalization (MCBN).",
+    "differ, the less certain the model is. The method is called Monte Carlo batch normalization (MCBN). "
+    "With --holdout it also records what tells strange inputs from ordinary ones, and the model needs no BatchNorm.",
     examples=["lrx record model.onnx --data train/ --holdout val/ --batch-size 64"],
     model=options.MODEL,
     groups={

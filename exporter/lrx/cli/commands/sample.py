@@ -23,10 +23,13 @@ COMMAND = Command(
                 str,
                 "NAME",
                 "Which statistics the passes use: shared (recorded ones, the same for all inputs), independent "
-                "(recorded ones, chosen for each input), sbn (drawn from a distribution fitted to the recorded ones) "
-                "or fast (a few that stand for all of them; use it with --passes 16).",
+                "(recorded ones, chosen for each input), sbn (drawn from a distribution fitted to the recorded ones), "
+                "fast (a few that stand for all of them; use it with --passes 16) or plain (one pass without sampling, "
+                "for any model).",
                 default="shared",
             ),
+            options.PASS_PRECISION,
+            options.COVERAGE,
         ],
         "Rejecting uncertain inputs": [
             options.REJECT_RATE,

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from lrx.api.bundle import BundleResult
 from lrx.cli.blocks import Block
 from lrx.cli.command import Invocation
-from lrx.cli.views.phrases import counted, short, signature
+from lrx.cli.views.phrases import passes_phrase, short, signature
 
 
 def view(result: BundleResult) -> Iterator[Block]:
-    passes = counted(result.passes, "pass", "passes")
+    passes = passes_phrase(result.passes, result.precision)
     temperature = "" if result.temperature is None else f" at temperature {result.temperature:.3f}"
     yield f"Wrote {result.output} ({short(result.bytes)}B), which runs {passes} ({result.method} method){temperature}."
     yield signature(result.inputs, result.outputs)

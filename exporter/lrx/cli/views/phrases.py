@@ -17,6 +17,19 @@ def counted(number: int, noun: str, plural: str | None = None) -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
+def passes_phrase(passes: int, precision: str | None) -> str:
+    return counted(passes, "pass", "passes") + (f" in {precision}" if precision else "")
+
+
+def class_name(classes: Sequence[str] | None, number: int) -> str:
+    return classes[number] if classes and 0 <= number < len(classes) else str(number)
+
+
+def input_name(name: str) -> str:
+    """A report is shared, and the folders of an absolute path are private."""
+    return Path(name).name if Path(name).is_absolute() else name
+
+
 def joined(items: Iterable[object]) -> str:
     """Items as "a, b and c"."""
     *others, last = map(str, items)
