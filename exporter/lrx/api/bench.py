@@ -66,9 +66,11 @@ def bench(
     timings: list[Timing] = []
     for size in context.progress.track(batch_sizes, "Timing"):
         feeds = example_feeds(models[0].model, size, announce=size == batch_sizes[0])
-        calls = [
-            partial(each.run, renamed_for(loaded.model, feeds)) for each, loaded in zip(sessions, models, strict=True)
+        all_feeds = [
+            renamed_for(each.model, feeds) if each.raw == models[0].raw else example_feeds(each.model, size)
+            for each in models
         ]
+        calls = [partial(session.run, fed) for session, fed in zip(sessions, all_feeds, strict=True)]
         latencies = time_in_turns(calls, seconds=seconds, runs=5)
         timings.append(_timing(paths[0], size, latencies[0], None if against is None else latencies[1]))
         if against is not None:
@@ -78,10 +80,10 @@ def bench(
 
 def _open_models(model: PathLike | None, against: PathLike | None) -> list[LoadedModel]:
     """The model, followed by the reference if there is one."""
-    loaded = open_model(model)
+    loaded = open_model(model, allow_raw_input=True)
     if against is None:
         return [loaded]
-    other = open_model(against)
+    other = open_model(against, allow_raw_input=True)
     if len(other.model.inputs) != len(loaded.model.inputs):
         raise LrxError(f"--against {against}: takes other inputs than {loaded.path}.")
     return [loaded, other]

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Unpack
 
 from lrx.api.loading import require_range, write_model
+from lrx.api.raw_input import raw_input_steps
 from lrx.api.uncertainty import Promises, calibrate, choose_schedule, open_holdout, open_source, open_statistics
 from lrx.core.errors import LrxError
 from lrx.core.files import PathLike
@@ -30,6 +31,7 @@ class BundleResult:
     precision: str | None  # "int8" if the passes compute in it, and None for the model's own
     reject_by: str | None
     coverage: float | None
+    raw_input: bool
 
 
 def bundle(
@@ -44,6 +46,7 @@ def bundle(
     reject_by: str | None = None,
     coverage: float | None = None,
     holdout: object = None,
+    raw_input: bool = False,
     seed: int = 0,
     device: str = "auto",
     **data_options: Unpack[DataKeywords],
@@ -51,6 +54,7 @@ def bundle(
     """Write a model that gives what `sample` gives with the same options, and needs nothing of lrx.
 
     On `holdout`, which runs on `device`, the temperature, noise and thresholds are fitted for these very passes.
+    `raw_input` puts the preprocessing into the graph.
     """
     require_range("--seed", seed, 0)
     if Method.named(method) is Method.INDEPENDENT:
@@ -61,13 +65,14 @@ def bundle(
 
     # Load the model and its statistics.
     loaded = open_source(model, data_options)
-    path = loaded.output(output or f"{loaded.path.stem}.bundle.onnx", stats, holdout)
+    path = loaded.output(output or f"{loaded.path.stem}{'.raw' if raw_input else ''}.bundle.onnx", stats, holdout)
     options = {"method": method, "passes": passes, "seed": seed, "reject_rate": reject_rate, "reject_by": reject_by}
-    options |= {"precision": precision, "coverage": coverage}
+    options |= {"precision": precision, "coverage": coverage, "raw_input": raw_input}
     origin = origin_of("bundle", path, model=loaded.path, stats=stats, holdout=holdout, **options, **data_options)
     if not output:
         require_same_origin(path, origin)
     eval_model, statistics = open_statistics(loaded, stats)
+    raw = raw_input_steps(loaded) if raw_input else None
     eval_model.require_prediction()
     eval_model.state_assumption()
     context = context_for(loaded.model, "cpu" if holdout is None else device, seed=seed)
@@ -81,6 +86,7 @@ def bundle(
     # Build, verify and write.
     with context.progress.stage("Bundling"):
         result = build_bundle(eval_model, schedule, statistics.novelty, summary, loaded.path)
+        result = raw.added_to(result) if raw else result
         write_model(result, path, loaded.model, origin)
     return BundleResult(
         model=loaded.path,
@@ -96,4 +102,5 @@ def bundle(
         precision=schedule.lowered_to,
         reject_by=summary.reject_by,
         coverage=coverage,
+        raw_input=raw_input,
     )

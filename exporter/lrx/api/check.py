@@ -51,12 +51,14 @@ def check(
         raise LrxError("--max-drop needs --against REFERENCE.onnx to drop from, and --data DATA to measure on.")
     if data is None and against is None:
         raise LrxError("There is nothing to check against. Add --data DATA, --against REFERENCE.onnx, or both.")
-    loaded = open_model(model, DataOptions(**data_options))
+    loaded = open_model(model, DataOptions(**data_options), allow_raw_input=True)
     other = None if against is None else _open_reference(against, loaded)
     eval_model = loaded.eval_model()
     context = context_for(loaded.model, device, None if data is None else batch_size)
     if data is None:
         assert other is not None
+        if bool(loaded.raw) != bool(other.raw):
+            raise LrxError("--against: only one model takes raw input, which noise cannot test. Add --data DATA.")
         found = compare_on_noise(eval_model, _as_reference(loaded, other), (loaded.path, other.path), context)
     else:
         found = _compare_on_data(loaded, other, data, context)
@@ -82,10 +84,11 @@ def check(
 
 
 def _open_reference(path: PathLike, loaded: LoadedModel) -> LoadedModel:
-    other = open_model(path, loaded.options)
+    other = open_model(path, loaded.options, allow_raw_input=True)
     if len(loaded.model.inputs) != len(other.model.inputs):
         raise LrxError(f"--against {other.path}: takes other inputs than {loaded.path}.")
-    return replace(other, preprocessing=inherited_preprocessing(loaded.preprocessing, other.preprocessing))
+    ours = loaded.raw.preprocessing if loaded.raw else loaded.preprocessing
+    return replace(other, preprocessing=inherited_preprocessing(ours, other.preprocessing))
 
 
 def _as_reference(loaded: LoadedModel, other: LoadedModel) -> Reference:
@@ -98,7 +101,7 @@ def _compare_on_data(loaded: LoadedModel, other: LoadedModel | None, data: objec
     reference = None
     if other:
         reference = _as_reference(loaded, other)
-        if not can_share_batches(eval_model, reference):
+        if loaded.raw != other.raw or not can_share_batches(eval_model, reference):
             reference = replace(reference, batches=other.data(data, reference.eval_model).batches(context.batch_size))
     elif not dataset.labelled:
         eval_model.require_task()

@@ -52,7 +52,7 @@ class InspectResult:
 
 def inspect(model: PathLike | None = None, *, spectra: bool = False) -> InspectResult:
     """List the layers with weights, and the BatchNorms. `spectra` also computes each layer's singular values."""
-    loaded = open_model(model, prefer_default=True, allow_nan=not spectra)
+    loaded = open_model(model, prefer_default=True, allow_nan=not spectra, allow_raw_input=True)
     plain = loaded.model
     layers = find_layers(plain)
     footprints = costs.example_footprints(plain, layers)

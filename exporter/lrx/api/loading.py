@@ -1,18 +1,21 @@
 """What the commands share: finding and opening a model, and opening data for it."""
 
+import json
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
 from lrx.api.canonical_form import canonical
-from lrx.core import provenance
+from lrx.core import provenance, raw_input
 from lrx.core.cpus import limit_library_threads
 from lrx.core.errors import LrxError
 from lrx.core.files import PathLike, writable
 from lrx.core.preprocessing import METADATA_KEY, Preprocessing
 from lrx.core.progress import note
+from lrx.core.raw_input import RawInput
+from lrx.core.tensors import SHAPES_KEY
 from lrx.data.dataset import Dataset
 from lrx.data.labels.encoder import Labels
 from lrx.data.options import DataOptions
@@ -38,6 +41,7 @@ class LoadedModel:
     exposed: list[Norm] | None  # the norms whose statistics the file takes as inputs
     preprocessing: Preprocessing
     options: DataOptions
+    raw: RawInput | None = None  # the preprocessing that the graph holds; `preprocessing` is then what remains
 
     def eval_model(self, edited: Model | None = None) -> EvalModel:
         """The model, or an edited version of it, ready to be scored."""
@@ -52,7 +56,7 @@ class LoadedModel:
         labels = Labels(scored.task, scored.count) if scored and scored.task else None
         if moved_inputs(self.model):
             source = _batch_first(source, self.model)
-        shapes = example_shapes(self.model)
+        shapes = {} if self.raw else example_shapes(self.model)
         return open_data(
             source, self.model.inputs, self.preprocessing, self.options, labels=labels, example_shapes=shapes, ood=ood
         )
@@ -63,9 +67,17 @@ class LoadedModel:
 
 
 def open_model(
-    path: PathLike | None, options: DataOptions | None = None, *, prefer_default: bool = False, allow_nan: bool = False
+    path: PathLike | None,
+    options: DataOptions | None = None,
+    *,
+    prefer_default: bool = False,
+    allow_nan: bool = False,
+    allow_raw_input: bool = False,
 ) -> LoadedModel:
-    """The model at `path`, or the only one in this folder. `allow_nan` is for a command that computes nothing."""
+    """The model at `path`, or the only one in this folder.
+
+    `allow_nan` is for a command that computes nothing, and `allow_raw_input` for one that takes the model as it is.
+    """
     limit_library_threads()
     options = options or DataOptions()
     file = _only_model(prefer_default) if path is None else Path(path)
@@ -82,7 +94,30 @@ def open_model(
         outputs = {norm.output for norm in exposed}
         exposed = [norm for norm in find_norms(model) if norm.output in outputs]
     stored = Preprocessing.from_json(model.metadata.get(METADATA_KEY, "{}"))
-    return LoadedModel(file, model, exposed, options.preprocessing(stored), options)
+    loaded = LoadedModel(file, model, exposed, options.preprocessing(stored), options)
+    if raw_input.METADATA_KEY not in model.metadata:
+        return loaded
+    if not allow_raw_input:
+        raise LrxError(
+            f"{file}: was written with --raw-input, which is for deployment. Give the model that it was made from."
+        )
+    return _with_raw_input(loaded)
+
+
+def _with_raw_input(loaded: LoadedModel) -> LoadedModel:
+    """Options may repeat the preprocessing that the graph holds, but it is never applied again."""
+    model = loaded.model
+    raw = RawInput.from_json(model.metadata[raw_input.METADATA_KEY])
+    named = loaded.options.preprocessing(raw.preprocessing)
+    if named.input_steps() != raw.preprocessing.input_steps():
+        raise LrxError(
+            f"{loaded.path}: has its preprocessing in its graph, so --normalize, --mean, --std, --resize and "
+            "--interpolation cannot change it. Leave them out, or give them to the command that wrote the file."
+        )
+    spec = model.inputs[0]
+    if raw.size and spec.shape:  # made-up inputs get the size that the model runs at
+        model = model.with_metadata({SHAPES_KEY: json.dumps({spec.name: [*raw.size, spec.shape[-1]]})})
+    return replace(loaded, model=model, preprocessing=replace(raw, preprocessing=named).remaining(), raw=raw)
 
 
 def write_model(model: Model, path: Path, source: Model, origin: str | None = None) -> None:

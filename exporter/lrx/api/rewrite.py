@@ -1,28 +1,27 @@
-"""`lrx rewrite`: low-rank pairs, a lower precision, or BatchNorm statistics as inputs."""
+"""`lrx rewrite`: low-rank pairs, a lower precision, BatchNorm statistics as inputs, or raw input."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import replace
 from typing import Unpack
 
 from lrx.api.canonical_form import in_opset_from
-from lrx.api.loading import LoadedModel, open_model, require_range, write_model
+from lrx.api.loading import LoadedModel, open_model, require_range
+from lrx.api.raw_input import raw_input_steps
+from lrx.api.rewrite_files import name_files, write_files
 from lrx.api.rewrite_result import RewriteResult, layer_changes, total_macs
 from lrx.calibration.data import Calibration, draw_calibration
 from lrx.core.blas import one_blas_thread
 from lrx.core.errors import LrxError
-from lrx.core.files import PathLike, all_or_none
-from lrx.core.provenance import origin_of, require_same_origin
+from lrx.core.files import PathLike
 from lrx.data.options import DataKeywords, DataOptions
 from lrx.evaluate.eval_model import context_for, refuse_bundle
-from lrx.graph.layers import Norm, find_layers, find_norms, matching
+from lrx.graph.layers import find_layers, find_norms, matching
 from lrx.graph.model import Model
 from lrx.graph.quantised import count_weights, is_quantised
 from lrx.lowrank.costs import example_footprints
 from lrx.lowrank.job import PairingJob, with_tokens_weighed
-from lrx.lowrank.ranks_file import write_ranks
 from lrx.passes import qdq_weights
-from lrx.passes.norm_inputs import expose_statistics, select_norms
+from lrx.passes.norm_inputs import select_norms
 from lrx.rewriting.drop_limit import drop_limit
 from lrx.rewriting.goal import one_goal
 from lrx.rewriting.lower_precision import in_working_precision
@@ -33,13 +32,6 @@ from lrx.rewriting.search import Found, best_within
 from lrx.rewriting.stages import Rewritten, run_stages
 from lrx.rewriting.verify import Judge, Measurements, measure, require_intact
 from lrx.runtime.context import Context
-
-
-@dataclass(frozen=True)
-class _Files:
-    model: Path
-    ranks: Path | None
-    origin: str
 
 
 @one_blas_thread()
@@ -62,6 +54,7 @@ def rewrite(
     force: bool = False,
     mcbn: bool = False,
     mcbn_layers: Sequence[str] = (),
+    raw_input: bool = False,
     spectra: bool = False,
     seed: int = 0,
     device: str = "auto",
@@ -75,6 +68,7 @@ def rewrite(
     smallest model that loses no more, or with `optimize="speed"` the fastest. With `calib`, factors are fitted to
     data; without, they are the SVD's. `precision` is the lowest that a layer may get: "fp32", "fp16" or "int8".
     A model whose answers collapse on `data`, or on held-out inputs of `calib`, raises `QualityError` unless `force`.
+    `raw_input` puts the preprocessing into the graph.
     """
     require_range("--seed", seed, 0)
     options = RewriteOptions(
@@ -85,13 +79,17 @@ def rewrite(
         force=force,
         mcbn=mcbn or bool(mcbn_layers),
         mcbn_layers=mcbn_layers,
+        raw_input=raw_input,
     )
     require_consistent(options, calib=calib is not None, data=data is not None, save_ranks=bool(save_ranks))
 
     loaded = _load(model, DataOptions(**data_options), options)
-    files = _name_files(
+    files = name_files(
         loaded, options, output, save_ranks, calib=calib, data=data, seed=seed, data_options=data_options
     )
+    raw = raw_input_steps(loaded) if raw_input else None
+    if raw:
+        loaded = replace(loaded, model=raw.in_usable_opset(loaded.model))
     norms = select_norms(loaded.model, mcbn_layers) if options.mcbn else loaded.exposed or []
     runs = calib is not None or data is not None or macs is not None
     context = context_for(loaded.model, device if runs or device != "auto" else "cpu", batch_size, seed)
@@ -107,7 +105,7 @@ def rewrite(
     else:
         done = run_stages(stages_for(options), job, choose_ranks(options, job, sensitivity, context), context)
     measurements = _verify(done, judge, found, force=force)
-    sampled = _write(done, norms, loaded, files)
+    written, sampled = write_files(done, norms, raw, loaded, files)
 
     every = find_layers(working)
     footprints = example_footprints(working, every)
@@ -123,7 +121,7 @@ def rewrite(
         macs_before=total_macs(every, footprints, {}),
         macs_after=total_macs(every, footprints, done.plan.pairs),
         bytes_before=loaded.model.nbytes,
-        bytes_after=done.model.nbytes,
+        bytes_after=written.nbytes,
         speedup=measurements.speedup,
         mcbn_layers=tuple(norm.name for norm in sampled),
         mcbn_skipped=_unusable_norms(loaded.model, mcbn_layers) if options.mcbn else {},
@@ -132,6 +130,7 @@ def rewrite(
         measured=measurements.on_data,
         confirmed_drop=found.verdict.drop if found else None,
         frontier=found.frontier if found else (),
+        raw_input=str(written.inputs[0]) if raw else None,
         ranks=files.ranks,
         device=str(context.device) if runs else None,
     )
@@ -153,30 +152,6 @@ def _load(model: PathLike | None, data_options: DataOptions, options: RewriteOpt
             "Give the model from before `lrx rewrite --mcbn`."
         )
     return replace(loaded, model=in_opset_from(qdq_weights.OPSET, loaded.model, loaded.path))
-
-
-def _name_files(
-    loaded: LoadedModel,
-    options: RewriteOptions,
-    output: PathLike | None,
-    save_ranks: PathLike | None,
-    *,
-    calib: object,
-    data: object,
-    seed: int,
-    data_options: DataKeywords,
-) -> _Files:
-    inputs = (calib, data, options.as_keywords.get("load_ranks"))
-    path = loaded.output(output or ".".join([loaded.path.stem, *options.tags, "onnx"]), *inputs)
-    ranks_path = loaded.output(save_ranks, *inputs) if save_ranks else None
-    if ranks_path and ranks_path.resolve() == path.resolve():
-        raise LrxError(f"{path}: is named for both -o and --save-ranks. Give two names.")
-    searched = None if options.max_drop is None else data  # otherwise the data only measures the result
-    sources = {"model": loaded.path, "calib": calib, "data": searched, **({} if calib is None else data_options)}
-    origin = origin_of("rewrite", path, seed=seed, **sources, **options.as_keywords)
-    if output is None:
-        require_same_origin(path, origin)
-    return _Files(path, ranks_path, origin)
 
 
 def _calibrate(
@@ -211,19 +186,6 @@ def _verify(done: Rewritten, judge: Judge | None, found: Found | None, *, force:
     if not force:
         require_intact(measurements, judge.source.task)
     return measurements
-
-
-def _write(done: Rewritten, norms: Sequence[Norm], loaded: LoadedModel, files: _Files) -> list[Norm]:
-    """Returns the BatchNorms whose statistics became inputs, as they now are: fitting may have moved them."""
-    outputs = {norm.output for norm in norms}
-    names = {norm.name for norm in norms}  # a Cast takes over an output of the model if its type changes
-    sampled = [x for x in find_norms(done.model) if x.output in outputs or x.name in names] if norms else []
-    model = expose_statistics(done.model, sampled) if sampled else done.model
-    with all_or_none():
-        write_model(model, files.model, loaded.model, files.origin)
-        if files.ranks:
-            write_ranks(done.plan.pairs, files.ranks)
-    return sampled
 
 
 def _unusable_norms(model: Model, globs: Sequence[str]) -> dict[str, str]:

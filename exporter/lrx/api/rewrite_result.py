@@ -59,6 +59,7 @@ class RewriteResult:
     measured: Comparison | None  # with the source, on `data`: under `max_drop`, the half that the search did not use
     confirmed_drop: Drop | None  # under `max_drop`, on the inputs that the search did not use
     frontier: tuple[Candidate, ...]  # the models that `max_drop` tried, in order
+    raw_input: str | None  # with `raw_input`, the input that the model now takes
     ranks: Path | None
     device: str | None
 

@@ -89,6 +89,12 @@ PASS_PRECISION = Option(
     "By default, and with fp32 or fp16, they keep the model's own.",
 )
 
+RAW_INPUT = switch(
+    "--raw-input",
+    "Put the preprocessing into the graph. The model then takes uint8 images [N, H, W, C] of any size, or a table's "
+    "unscaled rows. Class names go into its metadata.",
+)
+
 TASK = Option("--task", str, "NAME", f"What the model's output means: one of {', '.join(Task)}.")
 # `export` stores these in the model. For the other commands, they replace what it stored.
 PREPROCESSING = [

@@ -10,6 +10,8 @@ from lrx.core.errors import LrxError
 
 METADATA_KEY = "lrx.preprocessing"
 NORMALIZATIONS = ("imagenet", "unit", "none")
+IMAGENET_MEAN = (0.485, 0.456, 0.406)
+IMAGENET_STD = (0.229, 0.224, 0.225)
 INTERPOLATIONS = ("bilinear", "bicubic", "nearest", "lanczos")
 VERSION = 2  # the newest that this code reads
 _SINCE_VERSION_2 = ("stretch", "cover", "crop_rounding", "channel_order", "first_label")
@@ -89,6 +91,11 @@ class Preprocessing:
         return self.normalize is not None or self.mean is not None
 
     @property
+    def is_for_pixels(self) -> bool:
+        """Whether the scaling is one that only pixels have."""
+        return self.normalize == "unit" or self.in_numbers().mean == IMAGENET_MEAN
+
+    @property
     def resizes(self) -> bool:
         """Whether a way to resize images is named. It then applies to images of the model's own size too."""
         return (self.resize or self.stretch or self.cover) is not None
@@ -97,6 +104,17 @@ class Preprocessing:
     def version(self) -> int:
         """The oldest version of the stored format that can hold this record."""
         return 2 if any(getattr(self, name) is not None for name in _SINCE_VERSION_2) else 1
+
+    def in_numbers(self) -> Self:
+        """The same record, with ImageNet's mean and standard deviation in place of their name."""
+        if self.normalize != "imagenet":
+            return self
+        return replace(self, normalize=None, mean=IMAGENET_MEAN, std=IMAGENET_STD)
+
+    def input_steps(self) -> Self:
+        """What the record says of the inputs, in a form that can be compared."""
+        labels: dict[str, Any] = dict.fromkeys(("classes", "first_label", "target", "target_mean", "target_std"))
+        return replace(self.in_numbers(), **labels)
 
     def overridden_by(self, other: Self) -> Self:
         """This record with what `other` names. The scaling and the resizing are each replaced whole, never mixed."""
@@ -125,7 +143,8 @@ class Preprocessing:
     def to_json(self) -> str:
         """Version 1 is written without its number, which is how readers of that version expect it."""
         header = {"version": self.version} if self.version > 1 else {}
-        return json.dumps(header | {key: value for key, value in asdict(self).items() if value is not None})
+        fields = asdict(self.in_numbers())
+        return json.dumps(header | {key: value for key, value in fields.items() if value is not None})
 
     @classmethod
     def from_json(cls, text: str) -> Self:

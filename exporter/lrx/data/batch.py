@@ -60,6 +60,21 @@ def joined(pieces: Sequence[Batch]) -> Batch:
     return Batch(inputs, np.concatenate(labels) if labels else None, names)
 
 
+def in_step(ours: Iterable[Batch], theirs: Iterable[Batch]) -> Iterator[tuple[Batch, Batch]]:
+    """Two readings of the same rows, cut wherever a batch of either ends."""
+    others = iter(theirs)
+    other = None
+    for batch in ours:
+        while len(batch):
+            other = other or next(others, None)
+            if other is None:
+                return
+            count = min(len(batch), len(other))
+            yield batch[:count], other[:count]
+            batch = batch[count:]
+            other = other[count:]
+
+
 def regrouped(pieces: Iterable[Batch], size: int) -> Iterator[Batch]:
     """The same rows in batches of `size`; a batch ends early where the rows change shape."""
     held: list[Batch] = []

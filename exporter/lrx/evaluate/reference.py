@@ -43,11 +43,7 @@ def prepare_reference(
 
 def same_input_steps(ours: Preprocessing, theirs: Preprocessing) -> bool:
     """Whether two records preprocess inputs alike, whatever they say of labels."""
-
-    def without_labels(record: Preprocessing) -> Preprocessing:
-        return replace(record, classes=None, target=None, target_mean=None, target_std=None)
-
-    return without_labels(ours) == without_labels(theirs)
+    return ours.input_steps() == theirs.input_steps()
 
 
 def can_share_batches(ours: EvalModel, reference: Reference) -> bool:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from lrx.core.errors import LrxError
 from lrx.core.tensors import Array, Feeds
-from lrx.data.batch import Batch
+from lrx.data.batch import Batch, in_step
 from lrx.evaluate.eval_model import EvalModel
 from lrx.evaluate.reference import Reference, renamed_for
 from lrx.evaluate.shapes import example_feeds, one_input_bytes
@@ -58,9 +58,9 @@ def _paired(model: Model, reference: Reference, batches: Iterable[Batch]) -> Ite
             feeds = {spec.name: batch.inputs[spec.name] for spec in model.inputs}
             yield batch, replace(batch, inputs=renamed_for(reference.eval_model.model, feeds))
         return
-    for batch, reference_batch in zip(batches, reference.batches, strict=False):
+    for batch, reference_batch in in_step(batches, reference.batches):
         if batch.names != reference_batch.names:
-            raise LrxError("--against: the two models cut the data into different batches. Add --batch-size 1.")
+            raise LrxError("--against: the two models read different inputs from the data. Check each model apart.")
         yield batch, reference_batch
 
 

@@ -23,6 +23,7 @@ class RewriteOptions:
     force: bool
     mcbn: bool
     mcbn_layers: Sequence[str]
+    raw_input: bool = False
 
     @property
     def max_drop(self) -> float | None:
@@ -32,7 +33,8 @@ class RewriteOptions:
     def tags(self) -> list[str]:
         """The parts of the output's default name."""
         speed = self.optimize is Optimize.SPEED and "speed"
-        return [str(tag) for tag in (self.goal and self.goal.tag, speed, self.precision, self.mcbn and "mcbn") if tag]
+        tags = (self.goal and self.goal.tag, speed, self.precision, self.mcbn and "mcbn", self.raw_input and "raw")
+        return [str(tag) for tag in tags if tag]
 
     @property
     def as_keywords(self) -> dict[str, object]:
@@ -44,6 +46,7 @@ class RewriteOptions:
             "force": self.force,
             "mcbn": self.mcbn,
             "mcbn_layers": self.mcbn_layers,
+            "raw_input": self.raw_input,
         }
 
 
@@ -51,10 +54,10 @@ def require_consistent(options: RewriteOptions, *, calib: bool, data: bool, save
     """The keywords say which of those options were given."""
     goal = options.goal
     if goal is None and options.precision is None:
-        if not options.mcbn:
+        if not (options.mcbn or options.raw_input):
             raise LrxError(
-                "Say what to rewrite: --precision int8, --max-drop P, --macs F, --params F, --rank K, --ratio R or "
-                "--mcbn."
+                "Say what to rewrite: --precision int8, --max-drop P, --macs F, --params F, --rank K, --ratio R, "
+                "--mcbn or --raw-input."
             )
         given = {"--layers": options.layers, "--calib": calib, "--data": data}
         if idle := next((flag for flag, value in given.items() if value), None):

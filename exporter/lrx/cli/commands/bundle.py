@@ -29,6 +29,7 @@ COMMAND = Command(
         "Running": [options.DEVICE, options.SEED],
         "Output": [
             options.output("The ONNX file to write. By default it is named like model.bundle.onnx."),
+            options.RAW_INPUT,
             options.JSON,
         ],
     },

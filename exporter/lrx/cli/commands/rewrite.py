@@ -77,6 +77,7 @@ COMMAND = Command(
         "Running": [options.DEVICE, options.BATCH_SIZE, options.SEED],
         "Output": [
             options.output("The ONNX file to write. By default it is named like model.macs0.5.onnx."),
+            options.RAW_INPUT,
             Option("--save-ranks", Path, "FILE", "Also write the chosen ranks as JSON, to edit or to use again."),
             options.REPORT,
             options.JSON,

@@ -16,4 +16,5 @@ def view(result: BundleResult) -> Iterator[Block]:
 
 
 def next_steps(result: BundleResult, invocation: Invocation) -> Iterator[str]:
-    yield "It runs without lrx: load it in ONNX Runtime, and give it preprocessed inputs."
+    inputs = "raw" if result.raw_input else "preprocessed"
+    yield f"It runs without lrx: load it in ONNX Runtime, and give it {inputs} inputs."

@@ -32,17 +32,20 @@ def view(result: RewriteResult) -> Iterator[Block]:
     if result.mcbn_layers:
         norms = counted(len(result.mcbn_layers), "BatchNorm layer")
         yield f"The means and variances of {norms} are inputs of the model."
+    if result.raw_input:
+        yield f"The preprocessing is in the graph, which takes {result.raw_input}."
     yield f"Wrote {joined(filter(None, [result.output, result.ranks]))}."
 
 
 def next_steps(result: RewriteResult, invocation: Invocation) -> Iterator[str]:
     models = [result.output, "--against", result.model]
     reading = invocation.repeated(options.PREPROCESSING)
-    if result.measured:
+    if result.measured and not result.raw_input:
         device = ["--device", "cuda"] if _needs_a_gpu(result) else invocation.repeated([options.DEVICE])
         yield next_command("bench", *models, *device)
-    elif _is_compressed(result):
-        data = "DATA" if invocation.values["data"] is None else "OTHER_DATA"  # all of --data was fitted on
+    elif _is_compressed(result) or result.raw_input:
+        all_fitted_on = invocation.values["data"] is not None and not result.measured
+        data = "OTHER_DATA" if all_fitted_on else "DATA"
         yield next_command("check", *models, "--data", data, *reading)
     elif result.mcbn_layers:
         yield next_command("record", result.output, "--data", "TRAINING_DATA", *reading)

@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -18,7 +17,6 @@ from lrx.data.threads import on_all_cores
 if TYPE_CHECKING:
     from lrx.data.preprocessing.images import Planes
 
-CROP_FRACTION = 0.875
 _JUDGED_IMAGES = 4
 
 
@@ -53,7 +51,7 @@ class InputAdapter:
         self.channels_last = self.is_picture and _channels_come_last(axes)
         first = axes[-1:] + axes[:-1] if self.channels_last else axes
         self._channels, height, width = first if self.is_picture else (None, None, None)
-        self._size = (height, width) if height and width else None
+        self.size = (height, width) if height and width else None
         self._said: set[str] = set()
         self._lock = threading.Lock()
 
@@ -68,7 +66,7 @@ class InputAdapter:
         if self._alone and not self._integer:
             if whole and named.columns is not None and values.ndim == 2:
                 return self.from_table(values, names)
-            if values.dtype == np.uint8 or (whole and named.normalize in ("unit", "imagenet")):
+            if values.dtype == np.uint8 or (whole and named.is_for_pixels):
                 require_pixel_scaling(named, self.title)
                 values = scaled_pixels(self._arranged(values), 1, named, self.spec.dtype)
             elif self._scaled:
@@ -120,7 +118,7 @@ class InputAdapter:
 
         if self._needs_resizing(image[0].height, image[0].width):
             rule = self._resize_rule()
-            image = [resizing.resized(plane, self._size, rule, f"{self.title}: {name}") for plane in image]
+            image = [resizing.resized(plane, self.size, rule, f"{self.title}: {name}") for plane in image]
         return images.to_pixels(image)
 
     def black(self) -> Array:
@@ -135,7 +133,7 @@ class InputAdapter:
         return scaled_pixels(np.zeros((1, self._channels or 3), np.uint8), 1, self.preprocessing, self.spec.dtype)[0]
 
     def _needs_resizing(self, height: int, width: int) -> bool:
-        return self._size not in (None, (height, width)) or (self._resizable and self.preprocessing.resizes)
+        return self.size not in (None, (height, width)) or (self._resizable and self.preprocessing.resizes)
 
     def _resize_rule(self) -> Preprocessing:
         """The preprocessing, with ImageNet's usual resize where it names none."""
@@ -146,13 +144,8 @@ class InputAdapter:
                 f"{self.title}: the model takes {self.spec}, and images that come with masks are never resized. "
                 "Resize the images and their masks to that size."
             )
-        rule = self.preprocessing
-        side = min(self._size or (1,))
-        if not rule.resizes:
-            rule = replace(rule, resize=int(side / CROP_FRACTION))
-        if rule.resize is not None and rule.resize < side:
-            raise LrxError(f"--resize {rule.resize}: is smaller than the model's images. Give {side} or more.")
-        self._say(f"Images are {resizing.description(self._size, rule)}. --resize and --interpolation change this.")
+        rule = resizing.rule_for(self.size, self.preprocessing)
+        self._say(f"Images are {resizing.description(self.size, rule)}. --resize and --interpolation change this.")
         return rule
 
     def _as_pixels(self, values: Array) -> Array:
@@ -170,7 +163,7 @@ class InputAdapter:
             layouts = [values, np.moveaxis(values, 1, -1)][:: 1 if self.channels_last else -1]
             counts = (self._channels,) if self._channels else (1, 3, 4)
             if fitting := [layout for layout in layouts if layout.shape[3] in counts]:
-                return next((layout for layout in fitting if layout.shape[1:3] == self._size), fitting[0])
+                return next((layout for layout in fitting if layout.shape[1:3] == self.size), fitting[0])
         raise self._wrong_shape(values)
 
     def _fitted(self, pixels: Array, names: Sequence[str]) -> Array:
@@ -238,4 +231,5 @@ def _row_axes(spec: TensorSpec, example: Sequence[int] | None) -> tuple[int | No
 def _channels_come_last(axes: tuple[int | None, ...]) -> bool:
     first = axes[0]
     last = axes[-1]
-    return first not in (1, 3) and (last in (1, 3) or (last == 4 and first != 4))
+    only_last_is_fixed = first is None and axes[1] is None and last is not None
+    return only_last_is_fixed or (first not in (1, 3) and (last in (1, 3) or (last == 4 and first != 4)))

@@ -1,5 +1,7 @@
 """Resizing and cropping an image, pixel for pixel as torchvision, timm and transformers do it."""
 
+from dataclasses import replace
+
 from PIL import Image
 
 from lrx.core.errors import LrxError
@@ -8,13 +10,24 @@ from lrx.data.preprocessing.images import MAX_PIXELS
 
 Size = tuple[int, int]  # height, width
 
+CROP_FRACTION = 0.875
+
+
+def rule_for(size: Size | None, record: Preprocessing) -> Preprocessing:
+    """`record`, with ImageNet's usual resize for a model of this `size` where it names none."""
+    side = min(size or (1,))
+    rule = record if record.resizes else replace(record, resize=int(side / CROP_FRACTION))
+    if rule.resize is not None and rule.resize < side:
+        raise LrxError(f"--resize {rule.resize}: is smaller than the model's images. Give {side} or more.")
+    return rule
+
 
 def resized(image: Image.Image, size: Size | None, rule: Preprocessing, title: str) -> Image.Image:
     """Resize as `rule` says, then crop the centre to `size`, if there is one."""
-    height, width = rule.stretch or _covering(image, _area_to_cover(size, rule))
+    height, width = rule.stretch or _covering(image, area_to_cover(size, rule))
     if width * height > MAX_PIXELS:
         raise LrxError(f"{title}: would be resized to {width}×{height} pixels, above the limit of {MAX_PIXELS:,}.")
-    image = image.resize((width, height), Image.Resampling[_interpolation(rule).upper()])
+    image = image.resize((width, height), Image.Resampling[interpolation(rule).upper()])
     if size is None or size == (height, width):
         return image
     if height < size[0] or width < size[1]:
@@ -36,14 +49,14 @@ def description(size: Size | None, rule: Preprocessing) -> str:
     else:
         first = f"resized to a short side of {rule.resize}"
     crop = f", then cropped to the central {size[0]}×{size[1]}" if size and size != rule.stretch else ""
-    return f"{first} ({_interpolation(rule)}){crop}"
+    return f"{first} ({interpolation(rule)}){crop}"
 
 
-def _interpolation(rule: Preprocessing) -> str:
+def interpolation(rule: Preprocessing) -> str:
     return rule.interpolation or "bilinear"
 
 
-def _area_to_cover(size: Size | None, rule: Preprocessing) -> Size:
+def area_to_cover(size: Size | None, rule: Preprocessing) -> Size:
     """With `resize`, an oblong `size` gets the same fraction of margin along both sides."""
     if rule.cover:
         return rule.cover

@@ -8,9 +8,6 @@ from lrx.core.errors import LrxError
 from lrx.core.preprocessing import Preprocessing
 from lrx.core.tensors import Array
 
-IMAGENET_MEAN = (0.485, 0.456, 0.406)
-IMAGENET_STD = (0.229, 0.224, 0.225)
-
 
 def require_pixel_scaling(preprocessing: Preprocessing, title: str) -> None:
     if not preprocessing.named:
@@ -20,28 +17,37 @@ def require_pixel_scaling(preprocessing: Preprocessing, title: str) -> None:
         )
 
 
+def pixel_scaling(preprocessing: Preprocessing, channels: int) -> tuple[Array, Array]:
+    """The factors and offsets for which pixels × factors − offsets is (pixels / 255 − mean) / std."""
+    record = preprocessing.in_numbers()
+    means, stds = _per(record.mean or (0,), record.std or (1,), channels, "channel")
+    divisor = 1 if record.normalize == "none" else 255
+    return 1 / (divisor * stds), means / stds
+
+
 def scaled_pixels(pixels: Array, axis: int, preprocessing: Preprocessing, dtype: np.dtype[Any]) -> Array:
     """(pixels / 255 − mean) / std along the channel `axis`: a new C-ordered array, float32 or a wider `dtype`."""
-    imagenet = preprocessing.normalize == "imagenet"
-    mean = IMAGENET_MEAN if imagenet else preprocessing.mean
-    std = IMAGENET_STD if imagenet else preprocessing.std
-    means, stds = _per(mean or (0,), std or (1,), pixels.shape[axis], "channel")
-    divisor = 1 if preprocessing.normalize == "none" else 255
+    factors, offsets = pixel_scaling(preprocessing, pixels.shape[axis])
     values = pixels.astype(np.promote_types(dtype, np.float32), order="C")
     shape = (-1, *[1] * (pixels.ndim - 1 - axis % pixels.ndim))
-    values *= (1 / (divisor * stds)).astype(values.dtype).reshape(shape)
-    values -= (means / stds).astype(values.dtype).reshape(shape)
+    values *= factors.astype(values.dtype).reshape(shape)
+    values -= offsets.astype(values.dtype).reshape(shape)
     return values
 
 
-def scaled_columns(cells: Array, preprocessing: Preprocessing, title: str) -> Array:
-    """(cells − mean) / std for [N, columns], in float64 because a column's mean can dwarf its spread."""
+def column_scaling(preprocessing: Preprocessing, columns: int, title: str) -> tuple[Array, Array]:
+    """The means and standard deviations of a table's columns: one for each, or one for all."""
     if preprocessing.mean is None and preprocessing.normalize != "none":
         raise LrxError(
             f"{title}: is a table, and the model does not say how its columns were scaled in training. "
             "Export with --standardize TRAIN.csv --target COLUMN, give --mean and --std, or add --normalize none."
         )
-    means, stds = _per(preprocessing.mean or (0,), preprocessing.std or (1,), cells.shape[1], "column")
+    return _per(preprocessing.mean or (0,), preprocessing.std or (1,), columns, "column")
+
+
+def scaled_columns(cells: Array, preprocessing: Preprocessing, title: str) -> Array:
+    """(cells − mean) / std for [N, columns], in float64 because a column's mean can dwarf its spread."""
+    means, stds = column_scaling(preprocessing, cells.shape[1], title)
     return (cells - means) / stds
 
 
