@@ -10,6 +10,7 @@ from lrx.core.files import PathLike
 from lrx.data.options import DataKeywords, DataOptions
 from lrx.evaluate.compare import Comparison, compare, compare_on_noise
 from lrx.evaluate.eval_model import context_for, tracked_batches
+from lrx.evaluate.output_errors import OutputError
 from lrx.evaluate.reference import Reference, can_share_batches, inherited_preprocessing, prepare_reference
 from lrx.evaluate.scores import Accuracy, Closeness
 from lrx.runtime.context import Context
@@ -23,6 +24,7 @@ class CheckResult(Closeness, Accuracy):
     inputs: int
     device: str
     reference: Accuracy | None
+    outputs: tuple[OutputError, ...]  # against the reference, if there are several or the task looks at each
     drop: float | None  # see `max_drop` in `check`
     drop_interval: tuple[float, float] | None  # 95%
     drop_unit: str | None
@@ -44,7 +46,8 @@ def check(
 
     The check fails if more than `max_drop` points are lost, or if the data is too little to tell. The points are those
     of top-1, or of mIoU for segmentation and multilabel; without labels, the reference's predictions stand in for
-    them. For regression they are the percentage by which RMSE rose. Without data, the outputs are compared on noise.
+    them. For regression they are the percentage by which RMSE rose. For embeddings they are hundredths of cosine, and
+    for raw outputs percent of relative error. Without data, the outputs are compared on noise.
     """
     require_range("--max-drop", max_drop, 0)
     if max_drop is not None and (against is None or data is None):
@@ -75,6 +78,7 @@ def check(
         inputs=found.inputs,
         device=str(context.device),
         reference=found.reference if other else None,
+        outputs=found.outputs,
         drop=found.drop,
         drop_interval=(loss.low, loss.high) if loss else None,
         drop_unit=loss.unit if loss else None,
@@ -103,8 +107,11 @@ def _compare_on_data(loaded: LoadedModel, other: LoadedModel | None, data: objec
         reference = _as_reference(loaded, other)
         if loaded.raw != other.raw or not can_share_batches(eval_model, reference):
             reference = replace(reference, batches=other.data(data, reference.eval_model).batches(context.batch_size))
+    elif not eval_model.takes_labels:
+        raise LrxError(f"The task {eval_model.task} has no accuracy to measure. Compare two models with --against.")
     elif not dataset.labelled:
         eval_model.require_task()
         eval_model.state_assumption()
         raise LrxError(f"{dataset.title}: has no labels. Give labelled data, or compare with --against.")
-    return compare(eval_model, reference, tracked_batches(dataset, context, "Checking"), context)
+    in_order = reference is not None and reference.batches is not None
+    return compare(eval_model, reference, tracked_batches(dataset, context, "Checking", in_order=in_order), context)

@@ -20,6 +20,7 @@ from lrx.data.readers.numpy_files import read_npz
 from lrx.data.readers.tables import standardization
 from lrx.pytorch.isolation import isolated
 from lrx.pytorch.loading.file_formats import identify
+from lrx.pytorch.loading.hubs.hub_names import hub_name
 from lrx.pytorch.loading.user_code import user_modules_forgotten
 
 if TYPE_CHECKING:
@@ -54,6 +55,7 @@ def export(
     fixed_batch: int | None = None,
     trust: bool = False,
     task: str | None = None,
+    output_name: str | None = None,
     normalize: str | None = None,
     mean: Sequence[float] | None = None,
     std: Sequence[float] | None = None,
@@ -69,9 +71,10 @@ def export(
 ) -> ExportResult:
     """Write `model` as ONNX, with its BatchNorms, layer names and preprocessing, once it matches PyTorch.
 
-    `model` is a file, a Hugging Face folder, "timm:NAME" or a module, which is left as it is. `key` chooses among
-    the models of a checkpoint. `input_shape` leaves out the batch axis; `free_axes` counts it as axis 0.
+    `model` is a file, a Hugging Face folder or name, "timm:NAME" or a module, which is left as it is. `key` chooses
+    among the models of a checkpoint. `input_shape` leaves out the batch axis; `free_axes` counts it as axis 0.
     `standardize` is the training table. Its columns are stored, with the scaling under which the model fits it.
+    `output_name` puts that output first, which makes it the one that `task` describes.
     Without `trust`, no code from the file is run. Calls from several threads take turns.
     """
     _require_sizes(input_shape, example, fixed_batch)
@@ -101,6 +104,7 @@ def export(
         free_axes=free_axes,
         fixed_batch=fixed_batch,
         task=task,
+        output_name=output_name,
         standardize=standardize,
         **asdict(named) | {"classes": classes},
     )
@@ -116,7 +120,7 @@ def export(
             from lrx.pytorch.flat_model import reproducible
             from lrx.pytorch.loading.torch_model import LoadOptions
 
-        input_options = stages.InputOptions(arrays, input_shape, free_axes, fixed_batch)
+        input_options = stages.InputOptions(arrays, input_shape, free_axes, fixed_batch, output_name)
         with user_modules_forgotten(arch), reproducible(seed):
             source = stages.load_model(model, LoadOptions(arch, arch_args or {}, key, trust), preprocessing)
             with source.stand_ins.refusing_reads():
@@ -159,7 +163,7 @@ def _require_sizes(input_shape: Sequence[int] | None, example: object, fixed_bat
 
 def _model_files(model: Any) -> list[Path]:
     """The files that hold `model`. A wrong file is refused here, before the wait for PyTorch."""
-    if not isinstance(model, str | os.PathLike) or str(model).startswith("timm:"):
+    if not isinstance(model, str | os.PathLike) or str(model).startswith("timm:") or hub_name(model):
         return []
     if Path(model).is_dir():
         return [file for file in Path(model).iterdir() if file.suffix != ".onnx"]
@@ -173,6 +177,8 @@ def _default_output(model: object) -> str:
         return "model.onnx"
     if str(model).startswith("timm:"):
         return f"{Path(str(model).removeprefix('timm:')).name}.onnx"
+    if name := hub_name(model):
+        return f"{Path(name).name}.onnx"
     path = Path(model)
     return f"{path.resolve().name if path.is_dir() else Path(path.name.removesuffix('.tar')).stem}.onnx"
 

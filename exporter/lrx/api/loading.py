@@ -12,7 +12,7 @@ from lrx.core import provenance, raw_input
 from lrx.core.cpus import limit_library_threads
 from lrx.core.errors import LrxError
 from lrx.core.files import PathLike, writable
-from lrx.core.preprocessing import METADATA_KEY, Preprocessing
+from lrx.core.preprocessing import METADATA_KEY, TOKENIZER_KEY, Preprocessing
 from lrx.core.progress import note
 from lrx.core.raw_input import RawInput
 from lrx.core.tensors import SHAPES_KEY
@@ -53,7 +53,7 @@ class LoadedModel:
 
     def data(self, source: object, scored: EvalModel | None = None, *, ood: bool = False) -> Dataset:
         """`source` as this model's inputs. Labels are read only for a model that is `scored` on them."""
-        labels = Labels(scored.task, scored.count) if scored and scored.task else None
+        labels = Labels(scored.task, scored.count) if scored and scored.task and scored.takes_labels else None
         if moved_inputs(self.model):
             source = _batch_first(source, self.model)
         shapes = {} if self.raw else example_shapes(self.model)
@@ -94,6 +94,7 @@ def open_model(
         outputs = {norm.output for norm in exposed}
         exposed = [norm for norm in find_norms(model) if norm.output in outputs]
     stored = Preprocessing.from_json(model.metadata.get(METADATA_KEY, "{}"))
+    stored = replace(stored, tokenizer=model.metadata.get(TOKENIZER_KEY))
     loaded = LoadedModel(file, model, exposed, options.preprocessing(stored), options)
     if raw_input.METADATA_KEY not in model.metadata:
         return loaded

@@ -180,11 +180,12 @@ def _pairing_job(
 def _verify(done: Rewritten, judge: Judge | None, found: Found | None, *, force: bool) -> Measurements:
     if judge is None:
         return Measurements()
-    if found:  # the search has held it to a stricter limit
-        return Measurements(judge.on_held_out(done.model), found.verdict.comparison, found.speedup)
-    measurements = measure(done.model, judge)
+    if found:
+        measurements = Measurements(judge.on_held_out(done.model), found.verdict.comparison, found.speedup)
+    else:
+        measurements = measure(done.model, judge)
     if not force:
-        require_intact(measurements, judge.source.task)
+        require_intact(measurements, judge.source.task, searched=found is not None)
     return measurements
 
 

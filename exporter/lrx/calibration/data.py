@@ -2,13 +2,14 @@
 
 import hashlib
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
+from lrx.calibration.text_batches import unpadded_batches
 from lrx.core.errors import LrxError
 from lrx.core.tensors import Feeds
-from lrx.data.batch import Batch, regrouped
+from lrx.data.batch import Batch, regrouped, regrouped_by_length
 from lrx.data.dataset import Dataset
 from lrx.evaluate.shapes import input_bytes, one_input_bytes
 from lrx.graph.model import Model
@@ -30,6 +31,7 @@ class Calibration:
     held_out: list[Batch]  # only to report on
     inputs: int  # in `batches`, mirror images aside
     digests: frozenset[bytes]  # of the inputs in `batches`
+    padded: list[Feeds] = field(default_factory=list)  # some of the same texts with padding, which may overflow float16
 
     def up_to(self, size: int, share: float = 1.0) -> list[Feeds]:
         """The first batches: as many as hold `size` bytes and are at most `share` of all, but at least one."""
@@ -59,12 +61,17 @@ def draw_calibration(data: Dataset, model: Model, context: Context, *, for_searc
     held_out = list(rows.values())[:cut]
     fitted = list(rows.values())[cut:]
     batches = [b.inputs for b in regrouped(fitted, batch_size) if len(b) == batch_size or not model.fixed_batch]
+    padded = []
+    if data.padded and not model.fixed_batch:
+        padded = [next(regrouped(fitted, context.batch_size)).inputs]
+        batches = unpadded_batches(fitted, context.rng())
     validation = round(_HELD_OUT_SHARE * len(batches))
     if data.images:
         axis = 2 if data.channels_last else 3
         batches += [{name: np.flip(x, axis) for name, x in each.items()} for each in batches[validation:]]
     digests = frozenset(list(rows)[cut:])
-    return Calibration(batches, validation, list(regrouped(held_out, batch_size)), len(fitted), digests)
+    held_batches = list(regrouped_by_length(held_out, batch_size))
+    return Calibration(batches, validation, held_batches, len(fitted), digests, padded)
 
 
 def digest(row: Batch) -> bytes:

@@ -28,6 +28,8 @@ _COLUMNS = {
     "miou": ("mIoU %", ".2f"),
     "agreement": ("agreement %", ".2f"),
     "kl": ("KL", ".3g"),
+    "cosine": ("cosine", ".4f"),
+    "neighbours": ("neighbours %", ".1f"),
     "max_error": ("max error", ".3g"),
     "relative_error": ("rel. error", ".3g"),
     "brier": ("Brier", ".4f"),

@@ -6,7 +6,7 @@ from lrx.cli import values
 from lrx.cli.command import Option, switch
 from lrx.core.tasks import Task
 
-DATA_FORMATS = "an .npz or .npy file, a folder of images, a list of files with their labels, or a table"
+DATA_FORMATS = "an .npz or .npy file, a folder of images, a list of files with their labels, a table, or lines of text"
 
 
 def output(help_text: str) -> Option:
@@ -124,10 +124,11 @@ PREPROCESSING = [
     Option("--classes", Path, "FILE", "A file of class names, one on each line, in the order of the model's outputs."),
     Option("--target", str, "COLUMN", "The column of a table that holds the labels."),
 ]
+TEXT = Option("--text", str, "COLUMN", "The column of a table that holds the texts, for a model that takes text.")
 LIMIT = Option(
     "--limit",
     int,
     "N",
     "Use only N inputs of each data set: the first N or, if it is sorted by class, N with the same mix of classes.",
 )
-DATA_OPTIONS = {"Reading the data (these replace what `export` stored in the model)": [*PREPROCESSING, LIMIT]}
+DATA_OPTIONS = {"Reading the data (these replace what `export` stored in the model)": [*PREPROCESSING, TEXT, LIMIT]}

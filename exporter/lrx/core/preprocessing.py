@@ -9,6 +9,7 @@ from typing import Any, Self
 from lrx.core.errors import LrxError
 
 METADATA_KEY = "lrx.preprocessing"
+TOKENIZER_KEY = "lrx.tokenizer"
 NORMALIZATIONS = ("imagenet", "unit", "none")
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
@@ -47,6 +48,7 @@ class Preprocessing:
     crop_rounding: str | None = None  # of half an odd margin: "down" as transformers does, or else to the even number
     channel_order: str | None = None  # "bgr", or else the image's own
     first_label: int | None = None  # 1 if the list of `classes` was numbered from 1, as labels in files then are
+    tokenizer: str | None = None  # the JSON of the `tokenizers` library, which is stored apart, under TOKENIZER_KEY
 
     def __post_init__(self) -> None:
         if self.normalize not in (None, *NORMALIZATIONS):
@@ -143,7 +145,7 @@ class Preprocessing:
     def to_json(self) -> str:
         """Version 1 is written without its number, which is how readers of that version expect it."""
         header = {"version": self.version} if self.version > 1 else {}
-        fields = asdict(self.in_numbers())
+        fields = asdict(replace(self.in_numbers(), tokenizer=None))
         return json.dumps(header | {key: value for key, value in fields.items() if value is not None})
 
     @classmethod

@@ -25,3 +25,6 @@ class Task(Choice):
     MULTILABEL = "multilabel"  # [N, labels], a sigmoid each
     SEGMENTATION = "segmentation"  # [N, classes, ...], a softmax at each position
     REGRESSION = "regression"  # [N] or [N, outputs]
+    TOKENS = "tokens"  # [N, positions, classes], a softmax at each position
+    EMBEDDING = "embedding"  # [N, features], compared by cosine
+    RAW = "raw"  # any outputs, compared number by number

@@ -10,6 +10,7 @@ Array = NDArray[Any]
 Feeds = dict[str, Array]
 
 SHAPES_KEY = "lrx.input_shapes"  # in a model's metadata: the sizes of the example that it was exported with
+MASK_INPUT = "attention_mask"  # [texts, tokens]: the input of a text model that is 0 at padding
 
 
 @dataclass(frozen=True)

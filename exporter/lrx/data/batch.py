@@ -2,10 +2,14 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain, islice
 
 import numpy as np
 
-from lrx.core.tensors import Array, Feeds
+from lrx.core.tensors import MASK_INPUT, Array, Feeds
+from lrx.data.padding import Padding
+
+_SORTED_TEXTS = 4096  # that are put in order of length together
 
 
 @dataclass(frozen=True)
@@ -15,17 +19,25 @@ class Batch:
     inputs: Feeds
     labels: Array | None
     names: tuple[str, ...]
+    padding: Padding | None = None  # for texts, which are padded to the longest in their batch
 
     def __len__(self) -> int:
         return len(self.names)
 
     def __getitem__(self, rows: slice) -> "Batch":
         labels = None if self.labels is None else self.labels[rows]
-        return Batch({name: values[rows] for name, values in self.inputs.items()}, labels, self.names[rows])
+        inputs = {name: values[rows] for name, values in self.inputs.items()}
+        return Batch(self.padding.trimmed(inputs) if self.padding else inputs, labels, self.names[rows], self.padding)
+
+    @property
+    def length(self) -> int:
+        """Of the longest text, in tokens."""
+        return int(self.inputs[MASK_INPUT].shape[1])
 
     @property
     def row_shapes(self) -> tuple[tuple[int, ...], ...]:
-        arrays = [*self.inputs.values(), *([] if self.labels is None else [self.labels])]
+        """What rows must have in common to share a batch."""
+        arrays = [*([] if self.padding else self.inputs.values()), *([] if self.labels is None else [self.labels])]
         return tuple(array.shape[1:] for array in arrays)
 
 
@@ -37,6 +49,7 @@ class Rows:
     labelled: bool
     read: Callable[[Array], list[Batch]]
     thread_safe: bool = True
+    padded: bool = False  # whether its batches have a `padding`
 
 
 @dataclass(frozen=True)
@@ -54,10 +67,14 @@ def row_names(rows: Iterable[int]) -> tuple[str, ...]:
 
 def joined(pieces: Sequence[Batch]) -> Batch:
     """A copy of `pieces`, end to end."""
-    inputs = {name: np.concatenate([piece.inputs[name] for piece in pieces]) for name in pieces[0].inputs}
+    feeds = [piece.inputs for piece in pieces]
+    if padding := pieces[0].padding:
+        length = max(piece.length for piece in pieces)
+        feeds = [padding.padded(each, length) for each in feeds]
+    inputs = {name: np.concatenate([each[name] for each in feeds]) for name in feeds[0]}
     labels = [piece.labels for piece in pieces if piece.labels is not None]
     names = tuple(name for piece in pieces for name in piece.names)
-    return Batch(inputs, np.concatenate(labels) if labels else None, names)
+    return Batch(inputs, np.concatenate(labels) if labels else None, names, padding)
 
 
 def in_step(ours: Iterable[Batch], theirs: Iterable[Batch]) -> Iterator[tuple[Batch, Batch]]:
@@ -95,3 +112,15 @@ def regrouped(pieces: Iterable[Batch], size: int) -> Iterator[Batch]:
                 count = 0
     if held:
         yield joined(held)
+
+
+def regrouped_by_length(pieces: Iterable[Batch], size: int) -> Iterator[Batch]:
+    """Like `regrouped`, but texts change their order so that each batch needs little padding."""
+    remaining = iter(pieces)
+    first = list(islice(remaining, 1))
+    if not first or not first[0].padding:
+        yield from regrouped(chain(first, remaining), size)
+        return
+    rows = regrouped(chain(first, remaining), 1)
+    while window := list(islice(rows, _SORTED_TEXTS)):
+        yield from regrouped(sorted(window, key=lambda row: row.length), size)

@@ -8,7 +8,7 @@ import numpy as np
 
 from lrx.core.errors import LrxError
 from lrx.core.tensors import Array
-from lrx.data.batch import Batch, Rows, Stream, joined, regrouped
+from lrx.data.batch import Batch, Rows, Stream, joined, regrouped, regrouped_by_length
 from lrx.data.preprocessing.augment import augmenter
 from lrx.data.preprocessing.input_adapter import InputAdapter
 from lrx.data.threads import DEPTH, prefetched, read_ahead
@@ -21,6 +21,7 @@ class Dataset:
         self.title = title
         self.size = source.size
         self.labelled = source.labelled
+        self.padded = isinstance(source, Rows) and source.padded
         self.images = picture is not None
         self.channels_last = picture is not None and picture.channels_last
         self._source = source
@@ -35,6 +36,10 @@ class Dataset:
             return self._repeatable(read_ahead(source.start()), size)
         chunks = (np.arange(first, min(first + size, source.size)) for first in range(0, source.size, size))
         return regrouped(chain.from_iterable(_read(source, chunks)), size)
+
+    def batches_by_length(self, size: int) -> Iterator[Batch]:
+        """Like `batches`, but `padded` texts come with others of their length. Their names are their row numbers."""
+        return regrouped_by_length(self.batches(size), size) if self.padded else self.batches(size)
 
     def random_batches(
         self, count: int, size: int, rng: np.random.Generator, augment: Sequence[str] = ()

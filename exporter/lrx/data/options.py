@@ -23,6 +23,7 @@ class DataOptions:
     interpolation: str | None = None
     classes: PathLike | None = None  # the file that lists the class names
     target: str | None = None  # a table's label column
+    text: str | None = None  # a table's column of texts
 
     def __post_init__(self) -> None:
         if self.limit is not None and self.limit < 1:
@@ -53,3 +54,4 @@ class DataKeywords(TypedDict, total=False):
     interpolation: str | None
     classes: PathLike | None
     target: str | None
+    text: str | None

@@ -23,6 +23,7 @@ from lrx.data.readers.label_lists import is_label_list, list_rows
 from lrx.data.readers.numpy_files import open_npy
 from lrx.data.readers.python_objects import object_source
 from lrx.data.readers.tables import table_rows
+from lrx.data.readers.texts import is_text_file, is_text_list, text_file_rows, text_list_rows
 
 _OTHER_FORMATS = {
     **dict.fromkeys((".zip", ".tar", ".gz", ".tgz", ".bz2", ".xz", ".7z"), "Unpack it first."),
@@ -62,6 +63,8 @@ def open_data(
     }
     encoder = LabelEncoder(labels, preprocessing.classes, preprocessing.first_label) if labels else None
     context = ReadContext(title, adapters, preprocessing, encoder, options or DataOptions())
+    if is_text_list(source):
+        return Dataset(title, text_list_rows(source, context), None)
     rows = _path_rows(path, context) if path else object_source(source, context)
     pictures = [adapter for adapter in adapters.values() if adapter.is_picture and len(adapters) == 1]
     return Dataset(title, rows, pictures[0] if pictures else None)
@@ -81,6 +84,8 @@ def _path_rows(path: Path, context: ReadContext) -> Rows:
         return image_rows([path.name], lambda _: path, None, context)
     if suffix in _OTHER_FORMATS:
         raise LrxError(f"{path}: data is not read from {suffix} files. {_OTHER_FORMATS[suffix]}")
+    if is_text_file(path, context):
+        return text_file_rows(path, context)
     if is_cifar_file(path):
         return cifar_rows([path], context)
     # A model that knows its columns takes tables, one of whose other columns may well name images.

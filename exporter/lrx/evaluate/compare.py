@@ -3,15 +3,15 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-import numpy as np
-
 from lrx.core.drop import Drop
 from lrx.core.errors import LrxError
 from lrx.core.progress import note
+from lrx.core.tasks import Task
 from lrx.core.tensors import Array
 from lrx.data.batch import Batch, row_names
 from lrx.evaluate.drop import DropMeter
 from lrx.evaluate.eval_model import EvalModel, require_finite
+from lrx.evaluate.output_errors import OutputError, OutputMeter, UnexplainedVariance
 from lrx.evaluate.reference import Reference, same_input_steps
 from lrx.evaluate.scores import Accuracy, Closeness, Tally
 from lrx.evaluate.shapes import example_feeds
@@ -29,6 +29,7 @@ class Comparison:
     reference: Accuracy
     loss: Drop | None  # against the labels, or without them against the reference's predictions
     unexplained: float | None  # the squared error of the judged output, as a share of its variance over the inputs
+    outputs: tuple[OutputError, ...] = ()  # if there are several, or the task looks at each
 
     @property
     def drop(self) -> float | None:
@@ -40,7 +41,10 @@ def compare(
 ) -> Comparison:
     ours = Tally(eval_model.task)
     theirs = Tally(eval_model.task)
-    variance = _UnexplainedVariance()
+    variance = UnexplainedVariance()
+    any_output = eval_model.definition.drops_in_any_output
+    names = eval_model.own_outputs if reference and (any_output or len(eval_model.own_outputs) > 1) else []
+    output_meters = {name: OutputMeter(eval_model, name) for name in names}
     meter = None
     inputs = 0
     for batch, outputs, references in run_side_by_side(eval_model, reference, batches, context):
@@ -50,14 +54,18 @@ def compare(
             continue
         _score(theirs, references.head, batch)
         _compare(ours, outputs, references)
-        variance.add(outputs.head, references.head)
-        if eval_model.task:
+        variance.add(*(_values(eval_model, each.head) for each in (outputs, references)))
+        for name, expected in zip(output_meters, references.own.values(), strict=False):
+            output_meters[name].add(outputs.own[name], expected, len(batch))
+        if eval_model.task and not any_output:
             meter = meter or DropMeter(eval_model.task, batch.labels is not None)
             meter.add(outputs.head, references.head, batch.labels)
         if batch.labels is None:
             eval_model.state_assumption()
-    loss = meter.drop if meter else None
-    return Comparison(inputs, ours.accuracy, ours.closeness, theirs.accuracy, loss, variance.share)
+    drops = [drop for each in (meter, *output_meters.values()) if each and (drop := each.drop)]
+    loss = max(drops, key=lambda drop: drop.value, default=None)
+    errors = tuple(each.error for each in output_meters.values())
+    return Comparison(inputs, ours.accuracy, ours.closeness, theirs.accuracy, loss, variance.share, errors)
 
 
 def compare_on_noise(
@@ -76,6 +84,13 @@ def compare_on_noise(
     return compare(eval_model, reference, [batch], context)
 
 
+def _values(eval_model: EvalModel, head: Array) -> Array:
+    """The head's result as rows that are alike from batch to batch, which the positions of texts are not."""
+    if eval_model.task is Task.TOKENS:
+        return head[head.any(axis=2)]
+    return head.ravel() if eval_model.head in eval_model.per_token else head
+
+
 def _score(tally: Tally, output: Array, batch: Batch) -> None:
     require_finite(output, batch.names)
     if batch.labels is not None:
@@ -91,30 +106,3 @@ def _compare(tally: Tally, outputs: Outputs, references: Outputs) -> None:
     tally.compare(outputs.head, references.head)
     for output, reference in own:
         tally.differ(output, reference)
-
-
-class _UnexplainedVariance:
-    """The squared error as a share of the reference's variance. Unlike a relative error, no large mean can hide it."""
-
-    def __init__(self) -> None:
-        self._origin: Array | None = None  # near the mean, which keeps rounding out of the variance
-        self._sum: Array | float = 0.0
-        self._squares = 0.0
-        self._error = 0.0
-        self._count = 0
-
-    def add(self, output: Array, reference: Array) -> None:
-        width = reference.shape[1] if reference.ndim == 2 else 1
-        rows = reference.reshape(-1, width).astype(np.float64)
-        if self._origin is None:
-            self._origin = rows.mean(axis=0)
-        if len(self._origin) == width:
-            self._error += float(np.square(output.reshape(rows.shape) - rows).sum())
-            self._sum = self._sum + (rows - self._origin).sum(axis=0)
-            self._squares += float(np.square(rows - self._origin).sum())
-            self._count += len(rows)
-
-    @property
-    def share(self) -> float | None:
-        variance = self._squares - float(np.square(self._sum).sum()) / max(self._count, 1)
-        return self._error / variance if variance > 0 else None

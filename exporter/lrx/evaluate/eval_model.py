@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from lrx.core.outputs import OutputSpec, Values
 from lrx.core.preprocessing import Preprocessing
 from lrx.core.progress import note
 from lrx.core.tasks import Task
-from lrx.core.tensors import Array
+from lrx.core.tensors import MASK_INPUT, Array, Feeds
 from lrx.data.batch import Batch
 from lrx.data.dataset import Dataset
 from lrx.evaluate.outputs import describe_output
@@ -48,6 +49,28 @@ class EvalModel:
     def own_outputs(self) -> list[str]:
         """The outputs that the model had before it was given a head."""
         return [spec.name for spec in self.model.outputs if self.task is None or spec.name != self.head]
+
+    @property
+    def takes_labels(self) -> bool:
+        return self.definition.takes_labels
+
+    @cached_property
+    def per_token(self) -> set[str]:
+        """The outputs of a text model that have values for each token: those whose second axis is free."""
+        if all(spec.name != MASK_INPUT for spec in self.model.inputs):
+            return set()
+        outputs = [spec for spec in self.model.outputs if spec.name in self.own_outputs]
+        names = {spec.name for spec in outputs if (spec.shape or ())[1:2] == (None,)}
+        if self.task is Task.TOKENS or (self.task is Task.RAW and self.output.name in names):
+            return names | {self.head, self.output.name}
+        return names if self.task is None else names - {self.output.name}
+
+    def without_padding(self, name: str, output: Array, inputs: Feeds) -> Array:
+        """The output of this name, with zeros at padded positions, whose values mean nothing."""
+        if name not in self.per_token or output.shape[:2] != inputs[MASK_INPUT].shape:
+            return output
+        real = inputs[MASK_INPUT].reshape(output.shape[:2] + (1,) * (output.ndim - 2)) != 0
+        return np.where(real, output, output.dtype.type(0))
 
     def head_only(self) -> Model:
         """The model with `head` as its only output."""
@@ -86,7 +109,7 @@ class EvalModel:
         """The definition of the task, which must be one that MCBN can give an uncertainty for."""
         definition = definition_of(self.require_task())
         if not isinstance(definition, PredictionTask):
-            raise LrxError(f"--task {self.task}: is no prediction, so it has no uncertainty. Choose another task.")
+            raise LrxError(f"--task {self.task}: lrx gives no uncertainty for this task. Choose another one.")
         return definition
 
     def require_labels_for_drop(self, labelled: bool) -> None:
@@ -131,10 +154,10 @@ def context_for(model: Model, device: str, batch_size: int | None = None, seed: 
     return Context(chosen, best_batch_size(model, chosen, batch_size), seed)
 
 
-def tracked_batches(data: Dataset, context: Context, title: str) -> Iterator[Batch]:
-    """The data's batches, behind a progress bar."""
+def tracked_batches(data: Dataset, context: Context, title: str, *, in_order: bool = False) -> Iterator[Batch]:
+    """The data's batches, behind a progress bar. Texts are batched by length, unless they must be `in_order`."""
     with context.progress.stage(title, data.size) as advance:
-        for batch in data.batches(context.batch_size):
+        for batch in (data.batches if in_order else data.batches_by_length)(context.batch_size):
             yield batch
             advance(len(batch))
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from lrx.core.tasks import Task
 from lrx.core.tensors import Array
+from lrx.metrics.errors import errors_and_values
 from lrx.metrics.sums import RunningSums
 from lrx.tasks import definition_of
 
@@ -25,6 +26,8 @@ class Accuracy:
 class Closeness:
     agreement: float | None = None  # percent of predictions that are the reference's
     kl: float | None = None  # mean KL(reference ‖ model), in nats
+    cosine: float | None = None  # the mean, between an embedding and the reference's
+    neighbours: float | None = None  # percent of each input's 10 nearest that are the reference's
     max_error: float | None = None  # over all outputs
     relative_error: float | None = None  # ‖model − reference‖ / ‖reference‖
 
@@ -48,10 +51,7 @@ class Tally:
 
     def differ(self, output: Array, reference: Array) -> None:
         """Compare any output with the reference's, number by number."""
-        exact = reference.astype(np.float64)
-        with np.errstate(invalid="ignore"):  # a masked logit is −inf in both
-            error = np.where(output == reference, 0, output.astype(np.float64) - exact)
-        exact = np.nan_to_num(exact, posinf=0, neginf=0)
+        error, exact = errors_and_values(output, reference)
         self._errors.add("error", np.square(error))
         self._errors.add("size", np.square(exact))
         self._max_error = float(np.max([self._max_error or 0.0, np.abs(error).max(initial=0)]))

@@ -32,7 +32,7 @@ def run_side_by_side(
     if reference is None:
         session = Session(eval_model.model, context.device, announce=True)
         for batch in batches:
-            yield batch, _outputs(eval_model, session.run_rows(batch.inputs)), None
+            yield batch, _outputs(eval_model, session.run_rows(batch.inputs), batch), None
         return
     models = [eval_model.model, reference.eval_model.model]
     if reference.batches is None:
@@ -40,16 +40,19 @@ def run_side_by_side(
     session, reference_session = (Session(model, context.device, announce=True) for model in models)
     for batch, reference_batch in _paired(eval_model.model, reference, batches):
         computed = reference_session.run_rows(reference_batch.inputs)
-        ours = _outputs(eval_model, session.run_rows(computed | batch.inputs))
-        theirs = _outputs(reference.eval_model, computed)
+        ours = _outputs(eval_model, session.run_rows(computed | batch.inputs), batch)
+        theirs = _outputs(reference.eval_model, computed, reference_batch)
         if reference.class_order is not None:
             _require_named_labels(eval_model, batch, reference_batch, reference.class_order)
             theirs = _reordered(theirs, reference.eval_model, reference.class_order)
         yield batch, ours, theirs
 
 
-def _outputs(eval_model: EvalModel, computed: Feeds) -> Outputs:
-    return Outputs(computed[eval_model.head], {name: computed[name] for name in eval_model.own_outputs})
+def _outputs(eval_model: EvalModel, computed: Feeds, batch: Batch) -> Outputs:
+    def output(name: str) -> Array:
+        return eval_model.without_padding(name, computed[name], batch.inputs)
+
+    return Outputs(output(eval_model.head), {name: output(name) for name in eval_model.own_outputs})
 
 
 def _paired(model: Model, reference: Reference, batches: Iterable[Batch]) -> Iterator[tuple[Batch, Batch]]:
@@ -69,7 +72,8 @@ def _reordered(outputs: Outputs, eval_model: EvalModel, order: Array) -> Outputs
     judged = outputs.own[spec.name]
     if judged.ndim > spec.class_axis and judged.shape[spec.class_axis] == len(order):
         judged = judged.take(order, spec.class_axis)
-    return Outputs(outputs.head[:, order], outputs.own | {spec.name: judged})
+    head = outputs.head.take(order, eval_model.definition.head_class_axis)
+    return Outputs(head, outputs.own | {spec.name: judged})
 
 
 def _require_named_labels(eval_model: EvalModel, batch: Batch, other: Batch, order: Array) -> None:

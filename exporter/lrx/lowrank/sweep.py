@@ -40,7 +40,8 @@ def score_variants(
     tallies = [Tally(eval_model.task) for _ in range(len(variants) + 1)]
     inputs = 0
     for batch in batches:
-        outputs = list(session.run_rows(batch.inputs).values())
+        heads = session.run_rows(batch.inputs).values()
+        outputs = [eval_model.without_padding(eval_model.head, head, batch.inputs) for head in heads]
         inputs += len(batch)
         for tally, output in zip(tallies, outputs, strict=True):
             tally.compare(require_finite(output, batch.names), outputs[0])

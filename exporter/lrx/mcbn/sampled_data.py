@@ -82,12 +82,14 @@ def summarise_chunks(
                 _store(arrays, name, values, len(names), data)
         names += chunk.names
         del chunk, results, samples  # or they would be held while the next are computed
-    arrays = {name: values[: len(names)] for name, values in arrays.items()}
+    order = np.argsort(np.array(names, np.int64)) if data.padded else slice(len(names))  # texts ran by length
+    arrays = {name: values[order] for name, values in arrays.items()}
+    names = np.array(names, object)[order].tolist()
     arrays |= {name: arrays[name].swapaxes(0, 1) for name in sample_names}
     labels = arrays.pop("labels", None)
     unsampled = arrays.pop("unsampled", None)
     curve = tuple(_point(count, definition.accuracy(sums)) for count, sums in curve_sums.items() if labels is not None)
-    scores = {name: values[: len(names)] for name, values in scores.items()}
+    scores = {name: values[order] for name, values in scores.items()}
     strangest = extremes.pop("novelty").highest
     examples = tuple(example for each in extremes.values() for example in each.both_ends)
     return SampledData(

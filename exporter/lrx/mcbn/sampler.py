@@ -60,11 +60,16 @@ class Sampler:
     def chunks(
         self, data: Dataset, title: str, *, unsampled: bool, thumbnails: bool = False, at_random: int | None = None
     ) -> Iterator[Chunk]:
-        """Run all of `data` in order, or `at_random` of its inputs. `unsampled` asks for a pass without sampling."""
+        """Run all of `data`, or `at_random` of its inputs. `unsampled` asks for a pass without sampling.
+
+        All comes in order, except that texts are batched by length.
+        """
         unsampled = unsampled or self._novelty is not None or self._engine is None
         count = at_random or data.size
         size = min(self._context.batch_size, self._most_rows())
-        batches = data.shuffled(at_random, size, np.random.default_rng(0)) if at_random else data.batches(size)
+        batches = (
+            data.shuffled(at_random, size, np.random.default_rng(0)) if at_random else data.batches_by_length(size)
+        )
         first = 0
         with self._context.progress.stage(title, count and count * (self._passes + unsampled)) as advance:
             started = (self._started(batch, data, unsampled, thumbnails, advance) for batch in batches)
@@ -92,7 +97,8 @@ class Sampler:
             for name, values in zip(("unsampled", "distances"), outputs, strict=False):
                 known[name] = require_finite(values, batch.names)
             advance(len(batch))
-        return _Pending(replace(batch, inputs=self._engine.start(batch.inputs) if self._engine else {}), known)
+        started = self._engine.start(batch.inputs) if self._engine else {}
+        return _Pending(replace(batch, inputs=started, padding=None), known)
 
     def _gathered(self, started: Iterable[_Pending]) -> Iterator[_Pending]:
         """Join batches until a chunk is full or the shape of the inputs changes."""

@@ -35,7 +35,7 @@ def lower_to_float16(
     """`names` are those of the layers that may be lowered, if not all may."""
     reasons = _left_out(model, names)
     nodes = between_layers(model, [node for node in suitable_nodes(model) if node not in reasons])
-    too_large = overflowing(model, nodes, calibration.batches, context)
+    too_large = overflowing(model, nodes, [*calibration.batches, *calibration.padded], context)
     reasons |= dict.fromkeys(too_large, "its values come too close to the largest in float16")
     nodes = between_layers(model, [node for node in nodes if node not in reasons])
 

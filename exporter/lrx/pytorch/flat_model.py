@@ -24,10 +24,14 @@ def parameters(module: nn.Module) -> dict[str, bool]:
 
 
 class FlatModel(nn.Module):
-    """`model` as a function from a row of tensors to a row of tensors. Inputs go by name where they can."""
+    """`model` as a function from a row of tensors to a row of tensors. Inputs go by name where they can.
 
-    def __init__(self, model: nn.Module, inputs: Sequence[str]) -> None:
+    The output that is named as `first` comes ahead of the others.
+    """
+
+    def __init__(self, model: nn.Module, inputs: Sequence[str], first: str | None = None) -> None:
         super().__init__()
+        self.first = first
         self.model = model
         self.training = False
         known = list(parameters(model))
@@ -39,7 +43,8 @@ class FlatModel(nn.Module):
         leaves = list(_leaves(result, ()))
         if not leaves:
             raise LrxError(f"The model returned a {type(result).__name__} with no tensor in it.")
-        return {_output_name(path, len(leaves)): tensor for path, tensor in leaves}
+        outputs = {_output_name(path, len(leaves)): tensor for path, tensor in leaves}
+        return {self.first: outputs[self.first]} | outputs if self.first in outputs else outputs
 
     def forward(self, *tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
         return tuple(self.named(*tensors).values())

@@ -35,12 +35,13 @@ from lrx.pytorch.loading.torch_model import LoadOptions, TorchModel
 
 @dataclass(frozen=True)
 class InputOptions:
-    """What the user said about the model's inputs."""
+    """What the user said about the model's inputs and outputs."""
 
     example: Any
     shape: Sequence[int] | None
     free_axes: Sequence[int] | None
     fixed_batch: int | None
+    output_name: str | None = None  # of the output to put first
 
 
 @dataclass(frozen=True)
@@ -75,14 +76,23 @@ def choose_inputs(source: TorchModel, options: InputOptions, preprocessing: Prep
     with stage("Running it in PyTorch"):
         example = choose_example(source, options.example, options.shape, options.fixed_batch)
         example = with_processor_inputs(source, example, from_user=options.example is not None)
-        model = FlatModel(source.module, list(example.inputs))
+        model = FlatModel(source.module, list(example.inputs), options.output_name)
         plans = shape_plans(source, model, example, options.free_axes, options.fixed_batch)
+        _require_output(options.output_name, source, plans[0])
         require_matching_sizes(preprocessing, plans[0])
         require_independent_rows(model, plans[0], source.architecture)
         if not example.outputs:
             return ChosenInputs(model, plans, example.assumptions)
         verify_recorded(model, example, source.architecture)
     return ChosenInputs(model, plans, (*example.assumptions, "The model reproduces the outputs in the example."))
+
+
+def _require_output(name: str | None, source: TorchModel, plan: ShapePlan) -> None:
+    outputs = plan.references[0].outputs
+    if name is not None and source.program is not None:
+        raise LrxError("--output-name: a torch.export archive keeps the order of its outputs. Export the module.")
+    if name is not None and name not in outputs:
+        raise LrxError(f"--output-name {name}: the model's outputs are {', '.join(outputs)}. Name one of them.")
 
 
 def check_scaling(

@@ -14,14 +14,17 @@ from lrx.metrics.sums import RunningSums
 
 Metrics = dict[str, float | None]  # by the name of a field of `Accuracy` or `Closeness`
 
-_MOST_UNEXPLAINED = 0.25  # of the output's variance
+MOST_UNEXPLAINED = 0.25  # of the output's variance
 
 
 class TaskDefinition:
     """Shapes are those for one input. Every `output` and `reference` array is a batch of what `head` computes."""
 
     has_classes = False
+    head_class_axis = 1
+    takes_labels = True
     drop_needs_labels = False
+    drops_in_any_output = False  # whether the drop is that of the worst output that the task fits
 
     # Recognising the output
 
@@ -95,6 +98,6 @@ class TaskDefinition:
 
     def disagreement(self, closeness: Metrics, unexplained: float | None) -> str | None:
         """Why the model is too far from its source whatever the labels say, or None if it is not."""
-        if unexplained is not None and unexplained > _MOST_UNEXPLAINED:
+        if unexplained is not None and unexplained > MOST_UNEXPLAINED:
             return f"it disagrees with its source by {unexplained:.0%} of the output's variance"
         return None

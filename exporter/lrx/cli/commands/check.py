@@ -23,7 +23,8 @@ COMMAND = Command(
                 "POINTS",
                 "Exit with status 1 if the model is worse than --against by more than this, or if the data is too "
                 "little to tell. The unit is percentage points of top-1 accuracy, or of mIoU for segmentation and "
-                "multilabel models; for regression it is the percentage by which RMSE rises. Without labels, the "
+                "multilabel models; for regression it is the percentage by which RMSE rises, for embeddings hundredths "
+                "of cosine, and for raw outputs percent of relative error. Without labels, the "
                 "reference's predictions stand in for them.",
             ),
         ],

@@ -15,7 +15,7 @@ COMMAND = Command(
         "lrx export weights.pt --arch net.py:Net --input-shape 3,32,32",
     ],
     model=Option(
-        "MODEL", str, None, "A PyTorch or safetensors file, a Hugging Face folder, or timm:NAME.", required=True
+        "MODEL", str, None, "A PyTorch or safetensors file, a Hugging Face folder or name, or timm:NAME.", required=True
     ),
     groups={
         "Loading the model": [
@@ -54,6 +54,9 @@ COMMAND = Command(
                 parse=values.whole_numbers,
             ),
             Option("--fixed-batch", int, "N", "Export for this batch size only, if the model works at no other."),
+        ],
+        "Describing its outputs": [
+            Option("--output-name", str, "NAME", "The output to put first, which is the one that --task describes."),
         ],
         "Preprocessing to store in the file": options.PREPROCESSING,
         "Models that read tables": [

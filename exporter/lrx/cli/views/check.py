@@ -6,7 +6,7 @@ from lrx.api.check import CheckResult
 from lrx.cli import options
 from lrx.cli.blocks import Block, table
 from lrx.cli.command import Invocation
-from lrx.cli.views.metrics import accuracy, closeness
+from lrx.cli.views.metrics import accuracy, closeness, each_output
 from lrx.cli.views.phrases import counted, next_command
 from lrx.core.drop import Drop
 
@@ -17,6 +17,7 @@ def view(result: CheckResult) -> Iterator[Block]:
     if result.reference and (reference := accuracy(result.reference)):
         rows.append({"model": result.against, **reference})
     yield table(rows)
+    yield from each_output(result.outputs)
     if result.drop is not None and result.drop_interval and result.drop_unit:
         yield f"The drop is {Drop(result.drop, *result.drop_interval, result.drop_unit)}."
     if result.max_drop is None or result.drop is None:

@@ -1,7 +1,10 @@
 """The columns of scores. They are whichever fields `Accuracy` and `Closeness` have."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import fields
 
+from lrx.cli.blocks import Block, columns, table
+from lrx.evaluate.output_errors import OutputError
 from lrx.evaluate.scores import Accuracy, Closeness
 
 
@@ -11,6 +14,11 @@ def accuracy(result: Accuracy) -> dict[str, float]:
 
 def closeness(result: Closeness) -> dict[str, float]:
     return _measured(result, Closeness)
+
+
+def each_output(errors: Sequence[OutputError]) -> Iterator[Block]:
+    if len(errors) > 1:
+        yield table({"output": error.name, **columns(error, "max_error relative_error")} for error in errors)
 
 
 def _measured(result: object, kind: type) -> dict[str, float]:

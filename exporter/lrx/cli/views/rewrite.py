@@ -7,7 +7,7 @@ from lrx.api.rewrite_result import LayerChange, RewriteResult
 from lrx.cli import options
 from lrx.cli.blocks import Block, table
 from lrx.cli.command import Invocation
-from lrx.cli.views.metrics import accuracy, closeness
+from lrx.cli.views.metrics import accuracy, closeness, each_output
 from lrx.cli.views.phrases import counted, joined, next_command, short
 from lrx.cli.views.skipped import skipped_layers
 from lrx.evaluate.compare import Comparison
@@ -39,7 +39,7 @@ def view(result: RewriteResult) -> Iterator[Block]:
 
 def next_steps(result: RewriteResult, invocation: Invocation) -> Iterator[str]:
     models = [result.output, "--against", result.model]
-    reading = invocation.repeated(options.PREPROCESSING)
+    reading = invocation.repeated([*options.PREPROCESSING, options.TEXT])
     if result.measured and not result.raw_input:
         device = ["--device", "cuda"] if _needs_a_gpu(result) else invocation.repeated([options.DEVICE])
         yield next_command("bench", *models, *device)
@@ -142,5 +142,6 @@ def _comparison(found: Comparison, *, with_drop: bool) -> Iterator[Block]:
     if original := accuracy(found.reference):
         rows.append({"model": "original", **original})
     yield table(rows)
+    yield from each_output(found.outputs)
     if found.loss and with_drop:
         yield f"The drop is {found.loss}."

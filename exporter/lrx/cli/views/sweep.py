@@ -25,7 +25,7 @@ def view(result: SweepResult) -> Iterator[Block]:
 
 
 def next_steps(result: SweepResult, invocation: Invocation) -> Iterator[str]:
-    same = invocation.repeated([options.LAYERS, options.CALIB, *options.PREPROCESSING])
+    same = invocation.repeated([options.LAYERS, options.CALIB, *options.PREPROCESSING, options.TEXT])
     yield next_command("rewrite", result.model, "--rank", "K", *same)
 
 

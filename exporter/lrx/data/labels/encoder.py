@@ -72,6 +72,8 @@ class LabelEncoder:
             return values.astype(np.int64)
         if self.task is Task.SEGMENTATION:
             return self._masks(values, where)
+        if self.task is Task.TOKENS:
+            return self._positions(values, where)
         return self._in_range(self._indices(values, where), 0, where)
 
     def from_file(self, texts: Array, where: Where) -> Array:
@@ -153,6 +155,11 @@ class LabelEncoder:
         masks = values.astype(np.int64)
         masks[(masks < 0) | ((masks == VOID) & ((self.count or 0) <= VOID))] = IGNORE
         return self._in_range(masks, IGNORE, where)
+
+    def _positions(self, values: Array, where: Where) -> Array:
+        if values.ndim != 2:
+            raise LrxError(f"{where(0)}: --task tokens takes a label for each position. Give labels [N, positions].")
+        return self._in_range(np.maximum(values.astype(np.int64), IGNORE), IGNORE, where)
 
     def _in_range(self, values: Array, least: int, where: Where) -> Array:
         classes = f"0 to {self.count - 1}" if self.count else "numbered from 0"

@@ -3,7 +3,7 @@
 import json
 
 from lrx.core.errors import LrxError
-from lrx.core.preprocessing import METADATA_KEY, Preprocessing
+from lrx.core.preprocessing import METADATA_KEY, TOKENIZER_KEY, Preprocessing
 from lrx.core.tasks import TASK_KEY, Task
 from lrx.core.tensors import SHAPES_KEY
 from lrx.pytorch.exporting.inputs.shape_plan import ShapePlan
@@ -13,6 +13,8 @@ from lrx.pytorch.exporting.tracing.exporters import ExportJob
 def metadata(job: ExportJob, named: Preprocessing, task: Task | None) -> dict[str, str]:
     shapes = {name: list(tensor.shape[1:]) for name, tensor in zip(job.inputs, job.plan.traced.values(), strict=True)}
     entries = {METADATA_KEY: _own_preprocessing(job).overridden_by(named).to_json(), SHAPES_KEY: json.dumps(shapes)}
+    if tokenizer := job.source.preprocessing.tokenizer:
+        entries[TOKENIZER_KEY] = tokenizer
     task = task or job.source.task
     return entries | ({TASK_KEY: task.value} if task else {})
 

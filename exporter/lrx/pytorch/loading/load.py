@@ -15,7 +15,7 @@ from lrx.pytorch.loading import saved_programs
 from lrx.pytorch.loading.checkpoints import StateDict, find_model
 from lrx.pytorch.loading.construct import construct
 from lrx.pytorch.loading.file_formats import FileFormat, damaged, identify
-from lrx.pytorch.loading.hubs import timm_models, torchvision_models, transformers_models
+from lrx.pytorch.loading.hubs import hub_names, sentence_models, timm_models, torchvision_models, transformers_models
 from lrx.pytorch.loading.pickles.stand_ins import StandInWatch
 from lrx.pytorch.loading.pickles.unpickle import require_plain_names, unpickle
 from lrx.pytorch.loading.prepare_module import class_name, prepare, private_copy, unwrapped
@@ -42,6 +42,8 @@ def _load(model: PathLike | nn.Module, options: LoadOptions) -> TorchModel:
     if str(model).startswith("timm:"):
         source = timm_models.pretrained(str(model).removeprefix("timm:"), options.arch_args)
         return _noting_ignored(source, options, "arch", "key")
+    if name := hub_names.hub_name(model):
+        model = hub_names.download(name, options.trust)
     if Path(model).is_dir():
         return _noting_ignored(_from_folder(Path(model), options), options, "arch", "arch_args")
     return _from_file(existing_file(model), options)
@@ -136,7 +138,11 @@ def _from_folder(folder: Path, options: LoadOptions) -> TorchModel:
     if not options.trust:
         for file in (file for file in files if containers[file] is not FileFormat.SAFETENSORS):
             _read(file, containers[file], None, trust=False)  # for the refusal that names what it holds
-    return _noting_ignored(transformers_models.from_folder(folder, config, options.trust), options, "key")
+    source = transformers_models.from_folder(folder, config, options.trust)
+    source = sentence_models.with_sentence_modules(
+        source, folder, lambda file: _read(file, identify(existing_file(file)), None, options.trust)
+    )
+    return _noting_ignored(source, options, "key")
 
 
 def _json_object(path: Path) -> dict[str, Any]:

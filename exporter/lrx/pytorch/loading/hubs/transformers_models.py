@@ -22,6 +22,7 @@ _TASKS = {
 }
 # The heads that read problem_type. A model made from one of them inherits the setting, whatever its own outputs.
 _CLASSIFIER = re.compile(r"For(Sequence|Image|Audio|Video)Classification")
+_PER_TOKEN = re.compile(r"(ForTokenClassification|ForMaskedLM|ForCausalLM|LMHeadModel)$")
 # What published checkpoints keep from pretraining: the pooler, the heads for masked words, and the mask's embedding.
 _PRETRAINING = re.compile(
     r"(^|\.)(pooler|cls\.predictions|cls\.seq_relationship|lm_head|mask_token|masked_spec_embed)(\.|$)"
@@ -40,7 +41,7 @@ def from_folder(folder: Path, config: Mapping[str, Any], trust: bool) -> TorchMo
         name,
         assumptions=_surplus_remarks(folder, module, surplus),
         preprocessing=Preprocessing(classes=_classes(config)),
-        task=_TASKS.get(config.get("problem_type", "")) if _CLASSIFIER.search(name) else None,
+        task=_task(module, config),
     )
     from lrx.pytorch.loading.hubs.transformers_processors import (
         with_processors,  # it imports transformers, which is optional
@@ -48,6 +49,16 @@ def from_folder(folder: Path, config: Mapping[str, Any], trust: bool) -> TorchMo
 
     with muted_stderr():
         return with_processors(source, folder, trust)
+
+
+def _task(module: Any, config: Mapping[str, Any]) -> Task | None:
+    name = type(module).__name__
+    if _CLASSIFIER.search(name):
+        return _TASKS.get(config.get("problem_type", ""))
+    if _PER_TOKEN.search(name):
+        return Task.TOKENS
+    headless = type(module).__module__.startswith("transformers.") and name.endswith("Model")
+    return Task.RAW if headless or name.endswith("ForQuestionAnswering") else None
 
 
 def _load(folder: Path, config: Mapping[str, Any], trust: bool) -> tuple[Any, Collection[str]]:

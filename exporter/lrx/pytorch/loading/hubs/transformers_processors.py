@@ -13,6 +13,7 @@ from lrx.core.errors import LrxError, first_line
 from lrx.core.tensors import Array
 from lrx.pytorch.flat_model import parameters
 from lrx.pytorch.loading.hubs.image_processors import Unsupported, matching_record
+from lrx.pytorch.loading.hubs.transformers_tokenizers import stored_tokenizer
 from lrx.pytorch.loading.torch_model import TOKENS, TorchModel
 
 _TOKENIZER_FILES = ("tokenizer_config.json", "tokenizer.json")
@@ -29,7 +30,10 @@ def with_processors(source: TorchModel, folder: Path, trust: bool) -> TorchModel
     if main == "input_ids":
         source = replace(source, example={main: _random_tokens(module.config)})
     if main == "input_ids" or ("input_ids" in accepted and _holds(folder, _TOKENIZER_FILES)):
-        fed += _tokenizer_inputs(folder, module.config, trust)
+        tokenizer = _tokenizer(folder, trust)
+        fed += _tokenizer_inputs(tokenizer, module.config)
+        if main == "input_ids" and _holds(folder, _TOKENIZER_FILES):
+            source = _with_tokenizer(source, tokenizer)
     if main == "pixel_values":
         source = replace(source, input_shape=_configured_shape(module.config))
         if has_processor:
@@ -57,11 +61,25 @@ def _random_tokens(config: Any) -> torch.Tensor:
     return torch.randint(text.vocab_size, (3, length))
 
 
-def _tokenizer_inputs(folder: Path, config: Any, trust: bool) -> list[str]:
-    """Without a tokenizer that loads, a model that has embeddings for several segments gets segment ids."""
+def _tokenizer(folder: Path, trust: bool) -> Any:
     if _holds(folder, _TOKENIZER_FILES):
         with suppress(Exception):  # it may need a library or code of its own, which the model does not
-            return list(_load(transformers.AutoTokenizer, folder, trust).model_input_names)
+            return _load(transformers.AutoTokenizer, folder, trust)
+    return None
+
+
+def _with_tokenizer(source: TorchModel, tokenizer: Any) -> TorchModel:
+    with suppress(Exception):  # some take other things than a string, such as words with their boxes
+        if stored := stored_tokenizer(tokenizer, source.module.config):
+            return replace(source, preprocessing=replace(source.preprocessing, tokenizer=stored))
+    remark = "Left out the tokenizer, which the tokenizers library cannot reproduce. Give the tokens as an .npz."
+    return replace(source, assumptions=(*source.assumptions, remark))
+
+
+def _tokenizer_inputs(tokenizer: Any, config: Any) -> list[str]:
+    """Without a tokenizer that loads, a model that has embeddings for several segments gets segment ids."""
+    if tokenizer is not None:
+        return list(tokenizer.model_input_names)
     segments = ["token_type_ids"] if getattr(config, "type_vocab_size", 0) > 1 else []
     return ["input_ids", "attention_mask", *segments]
 
