@@ -23,11 +23,11 @@ from tokenizers import Tokenizer
 
 import lrx
 
-SEARCH = {"precision": "int8", "max_drop": 1, "optimize": "speed"}
+PAIRS = {"precision": "int8", "macs": 0.6}
 JOBS = {
     "embedding": ("sentence-transformers/all-MiniLM-L6-v2", {"precision": "int8"}),
-    "sentiment": ("distilbert/distilbert-base-uncased-finetuned-sst-2-english", SEARCH),
-    "entities": ("dslim/bert-base-NER", SEARCH),
+    "sentiment": ("distilbert/distilbert-base-uncased-finetuned-sst-2-english", PAIRS),
+    "entities": ("dslim/bert-base-NER", PAIRS),
 }
 CALIBRATION = 1000
 TEST = 1000
@@ -114,6 +114,7 @@ def main(job, table, folder):
             f"{kind}: {path.stat().st_size / paths['float'].stat().st_size:.1%} of the bytes,",
             f"{alone[index]:.2f}× and {together[index]:.2f}× as fast as float at batch 1 and 16,",
             ", ".join(f"{key} {value:.4f}" for key, value in scores.items() if value is not None),
+            f"(95% interval {found.drop_interval[0]:.2f} to {found.drop_interval[1]:.2f})",
         )
 
 
