@@ -85,7 +85,7 @@ class Tokens(TaskDefinition):
 
 def _real_positions(output: Array) -> Iterator[tuple[slice, Array]]:
     """A few inputs at a time, since a whole vocabulary's logits are large, each with where it has no padding."""
-    return ((rows, output[rows].any(axis=2)) for rows in pieces(output))
+    return ((rows, np.asarray(output[rows].any(axis=2))) for rows in pieces(output))
 
 
 DEFINITION = Tokens()

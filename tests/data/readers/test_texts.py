@@ -48,8 +48,11 @@ def test_every_batch_is_what_transformers_gives_for_its_texts(side):
     assert (np.diff(lengths) >= 0).all()
 
 
-def test_a_model_of_one_length_gets_that_length():
+def test_a_model_of_one_length_gets_that_length(monkeypatch):
+    notes = []
+    monkeypatch.setattr("lrx.data.preprocessing.tokenizing.note", notes.append)
     assert_encodes(next(opened(TEXTS, length=8).batches(9)), TEXTS, padding="max_length", max_length=8)
+    assert len(notes) == 1 and "limit of 8 tokens" in notes[0]
 
 
 @pytest.mark.parametrize(

@@ -145,7 +145,7 @@ def test_the_task_is_stored_and_a_stretch_follows_the_input_size():
         ("BertForSequenceClassification", "regression", "regression"),
         ("BertForSequenceClassification", "single_label_classification", "classification"),
         ("BertForSequenceClassification", None, None),
-        ("BertModel", "single_label_classification", None),
+        ("BertModel", "single_label_classification", "raw"),
     ],
 )
 def test_problem_type_is_the_task_of_a_classifier(head, problem, task):

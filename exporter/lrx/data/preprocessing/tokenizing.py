@@ -22,7 +22,7 @@ class TextEncoder:
 
         _require_text_model(stored, inputs, title)
         try:
-            self._tokenizer = Tokenizer.from_str(stored)
+            self._tokenizer = Tokenizer.from_str(str(stored))
         except Exception as error:  # the library raises nothing narrower
             raise LrxError(f"The model's tokenizer is damaged ({first_line(error)}). Export it again.") from error
         self._inputs = inputs
