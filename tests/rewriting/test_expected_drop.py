@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.special import softmax
 
-from lrx.rewriting.expected_drop import expected_drop
+from lrx.rewriting.expected_drop import drop_from_divergence, expected_drop
 
 
 def simulated(rng, inputs, noise):
@@ -43,3 +43,12 @@ def test_a_model_with_flat_probabilities_does_not_lose_for_free():
     logits, changes, truth = simulated(np.random.default_rng(0), 20_000, 1.0)
     timid = expected_drop(logits / 100, changes / 100, np.zeros(len(logits), bool))
     assert timid.value == pytest.approx(truth, rel=0.3)
+
+
+def test_the_divergence_tracks_the_true_drop_with_still_less_noise():
+    rng = np.random.default_rng(0)
+    truth = simulated(rng, 300_000, 0.4)[2]
+    samples = [(*simulated(rng, 100, 0.4)[:2], np.zeros(100, bool)) for _ in range(40)]
+    values = [drop_from_divergence(*each).value for each in samples]
+    assert np.mean(values) == pytest.approx(truth, rel=0.2)
+    assert np.std(values) < 0.7 * np.std([expected_drop(*each).value for each in samples])

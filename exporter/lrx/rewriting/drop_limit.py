@@ -12,7 +12,14 @@ from lrx.core.errors import LrxError
 from lrx.core.tasks import Task
 from lrx.evaluate.compare import Comparison
 from lrx.graph.model import Model
-from lrx.rewriting.expected_drop import TopClasses, measure_expected_drop, top_classes
+from lrx.rewriting.expected_drop import (
+    Estimate,
+    TopClasses,
+    drop_from_divergence,
+    expected_drop,
+    measure_expected_drop,
+    top_classes,
+)
 from lrx.rewriting.verify import Judge
 
 _SEARCH_HALF = 0
@@ -40,7 +47,7 @@ class DropLimit:
         if self.source_classes is None:
             drop = _counted(self.judge.on_half(model, _SEARCH_HALF))
             return Verdict(drop, drop.within(self.allowed) and self._has_margin(drop), _with_margin(drop))
-        expected = self._expected(model, _SEARCH_HALF, self.source_classes)
+        expected = self._expected(model, _SEARCH_HALF, self.source_classes, drop_from_divergence)
         if self.judge.data is None:
             return Verdict(expected, self._has_margin(expected), _with_margin(expected))
         drop = _counted(self.judge.on_half(model, _SEARCH_HALF))
@@ -50,15 +57,15 @@ class DropLimit:
         judge = self.judge
         if judge.data is None and self.source_classes is not None:
             classes = top_classes(judge.source, judge.half(_FINAL_HALF), judge.context)
-            expected = self._expected(model, _FINAL_HALF, classes)
+            expected = self._expected(model, _FINAL_HALF, classes, expected_drop)
             return Verdict(expected, expected.within(self.allowed), expected.value)
         found = judge.on_half(model, _FINAL_HALF)
         drop = _counted(found)
         return Verdict(drop, drop.within(self.allowed), drop.value, found if judge.data else None)
 
-    def _expected(self, model: Model, half: int, classes: TopClasses) -> Drop:
+    def _expected(self, model: Model, half: int, classes: TopClasses, estimate: Estimate) -> Drop:
         judge = self.judge
-        return measure_expected_drop(judge.scored(model), classes, judge.half(half), judge.context)
+        return measure_expected_drop(judge.scored(model), classes, judge.half(half), judge.context, estimate)
 
     def _has_margin(self, drop: Drop) -> bool:
         return _with_margin(drop) <= max(self.allowed, _FINEST)

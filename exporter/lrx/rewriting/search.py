@@ -23,10 +23,10 @@ from lrx.rewriting.stages import Rewritten
 Build = Callable[[RankPlan], Rewritten]
 
 _STEPS = 5
-_FIRST_STEP = 0.6  # of the way from the least that pairs can reach to the whole model
+_FIRST_STEP = 2 / 3  # of the way from the least that pairs can reach to the whole model
 _RETREATS = 2  # more cautious candidates, made when none holds on the inputs that the search has not seen
-_AIM = 0.92  # of the allowed drop
-_NEAR = 0.85  # of the aim: a candidate that loses this much ends the search
+_AIM = 0.85  # of the allowed drop
+_NEAR = 0.7  # of the aim: a candidate that loses this much ends the search
 _CHOICES = 15  # fractions whose error is predicted at each step
 _LEAST_SAVING = 0.03  # of the budget
 _CLEAR_GAIN = 1.3  # a median speed-up that counts even if other load made a few rounds slower
