@@ -4,11 +4,14 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
+import onnxruntime
 import pytest
 from scipy.special import log_softmax, softmax
+from tokenizers import Tokenizer
 
 import lrx
 from lrx.core.errors import LrxError
+from lrx.data.preprocessing.tokenizing import ENCODED
 from tests.text_models import alone, saved_bert, sentences, tokenizer
 
 TEXTS = sentences(70, seed=1)
@@ -29,6 +32,14 @@ def tagger(tmp_path_factory):
     return exported("BertForTokenClassification", tmp_path_factory.mktemp("tagger"))
 
 
+def assert_served(path, probs):
+    """With nothing but the file, as the manual shows."""
+    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    encoded = Tokenizer.from_str(session.get_modelmeta().custom_metadata_map["lrx.tokenizer"]).encode_batch(TEXTS)
+    feeds = {x.name: np.array([getattr(each, ENCODED[x.name]) for each in encoded]) for x in session.get_inputs()}
+    np.testing.assert_allclose(session.run(["probs"], feeds)[0], probs, atol=1e-4)
+
+
 def test_check_sweep_record_and_sample_read_a_table(classifier):
     logits = np.array(alone(classifier.net, TEXTS))
     labels = np.where(np.arange(len(TEXTS)) % 7, logits.argmax(axis=1), logits.argmin(axis=1))
@@ -45,6 +56,7 @@ def test_check_sweep_record_and_sample_read_a_table(classifier):
     assert found.labels.tolist() == labels.tolist()
     singly = lrx.sample(classifier.model, TEXTS[:3], stats=stats, method="plain", batch_size=1)
     np.testing.assert_allclose(singly.arrays["novelty"], found.arrays["novelty"][:3], rtol=1e-2, atol=1e-3)
+    assert_served(lrx.bundle(classifier.model, stats=stats, method="plain").output, found.arrays["probs"])
 
 
 def test_tokens_are_scored_without_their_padding(tagger):
