@@ -21,6 +21,7 @@ class CheckResult(Closeness, Accuracy):
     model: Path
     against: Path | None
     task: str | None
+    classes: tuple[str, ...] | None  # the names that go with `class_iou`
     inputs: int
     device: str
     reference: Accuracy | None
@@ -75,6 +76,7 @@ def check(
         model=loaded.path,
         against=other.path if other else None,
         task=eval_model.task,
+        classes=loaded.preprocessing.classes if found.accuracy.class_iou else None,
         inputs=found.inputs,
         device=str(context.device),
         reference=found.reference if other else None,

@@ -17,7 +17,7 @@ from lrx.core.provenance import origin_of, require_same_origin
 from lrx.core.tasks import Task
 from lrx.data.labels.class_lists import with_classes
 from lrx.data.readers.numpy_files import read_npz
-from lrx.data.readers.tables import standardization
+from lrx.data.readers.training_tables import standardization
 from lrx.pytorch.isolation import isolated
 from lrx.pytorch.loading.file_formats import identify
 from lrx.pytorch.loading.hubs.hub_names import hub_name
@@ -63,6 +63,7 @@ def export(
     interpolation: str | None = None,
     classes: PathLike | None = None,
     columns: Sequence[str] | None = None,
+    categories: Mapping[str, Sequence[str]] | None = None,
     target: str | None = None,
     target_mean: float | None = None,
     target_std: float | None = None,
@@ -75,6 +76,7 @@ def export(
     among the models of a checkpoint. `input_shape` leaves out the batch axis; `free_axes` counts it as axis 0.
     `standardize` is the training table. Its columns are stored, with the scaling under which the model fits it.
     `output_name` puts that output first, which makes it the one that `task` describes.
+    `categories` lists the values of categorical columns, in the order of their numbers.
     Without `trust`, no code from the file is run. Calls from several threads take turns.
     """
     _require_sizes(input_shape, example, fixed_batch)
@@ -88,6 +90,7 @@ def export(
         resize=resize,
         interpolation=interpolation,
         columns=columns,
+        categories=categories or None,
         target=target,
         target_mean=target_mean,
         target_std=target_std,
@@ -124,7 +127,7 @@ def export(
         with user_modules_forgotten(arch), reproducible(seed):
             source = stages.load_model(model, LoadOptions(arch, arch_args or {}, key, trust), preprocessing)
             with source.stand_ins.refusing_reads():
-                inputs = stages.choose_inputs(source, input_options, preprocessing)
+                inputs = stages.choose_inputs(source, input_options, stages.settled(standardize, preprocessing))
                 stored, findings = stages.check_scaling(standardize, named, preprocessing, kind, inputs)
 
             def attempt(job: "ExportJob", exporter: "Exporter") -> stages.Written:
@@ -184,15 +187,10 @@ def _default_output(model: object) -> str:
 
 
 def _standardized(table: PathLike, named: Preprocessing, task: Task | None) -> Preprocessing:
-    fitted = standardization(table, named.target)
+    fitted = standardization(table, named.target, named.columns, named.categories)
     if task not in (None, Task.REGRESSION):
         fitted = replace(fitted, target_mean=None, target_std=None)
-    if named.columns and fitted.columns and fitted.mean and fitted.std:
-        if absent := [column for column in named.columns if column not in fitted.columns]:
-            raise LrxError(f"--columns: {table} has no feature column '{absent[0]}'.")
-        order = [fitted.columns.index(column) for column in named.columns]
-        fitted = replace(fitted, mean=tuple(fitted.mean[i] for i in order), std=tuple(fitted.std[i] for i in order))
-    return fitted.overridden_by(named)
+    return fitted.overridden_by(replace(named, categories=None))
 
 
 def _read_example(path: Path) -> Any:

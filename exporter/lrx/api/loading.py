@@ -58,7 +58,14 @@ class LoadedModel:
             source = _batch_first(source, self.model)
         shapes = {} if self.raw else example_shapes(self.model)
         return open_data(
-            source, self.model.inputs, self.preprocessing, self.options, labels=labels, example_shapes=shapes, ood=ood
+            source,
+            self.model.inputs,
+            self.preprocessing,
+            self.options,
+            labels=labels,
+            example_shapes=shapes,
+            ood=ood,
+            raw=self.raw,
         )
 
     def output(self, path: PathLike, *others: object) -> Path:

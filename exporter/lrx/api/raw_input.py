@@ -9,6 +9,7 @@ from lrx.api.canonical_form import in_opset_from
 from lrx.api.loading import LoadedModel
 from lrx.core import preprocessing, raw_input
 from lrx.core.errors import LrxError
+from lrx.core.features import features_named
 from lrx.core.progress import note
 from lrx.core.raw_input import RawInput
 from lrx.core.tasks import TASK_KEY, Task
@@ -141,4 +142,8 @@ def _column_scaling(adapter: InputAdapter, row_shape: tuple[int, ...]) -> Column
             f"of {means[column]:.6g} is so far above its spread of {stds[column]:.3g} that float32 input would round "
             "its values together. Subtract a round number from it in your tables, and export the model again."
         )
-    return ColumnScaling(means, stds, row_shape)
+    if not (record.columns and record.categories):
+        return ColumnScaling(means, stds, row_shape)
+    features = features_named(record.columns, record.categories)
+    counts = tuple(len(record.categories.get(column, ())) for column in features.columns)
+    return ColumnScaling(means, stds, row_shape, features, counts)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Unpack
+from typing import Any, Unpack
 
 from lrx.api.loading import open_model, require_range
 from lrx.calibration.data import draw_calibration
@@ -85,7 +85,7 @@ def sweep(
     rows = []
     for rank, plan, tally in zip([None, *ranks], [RankPlan(), *plans], tallies, strict=True):
         weights = sum(costs.weights(layer, plan.pairs.get(layer.name)) for layer in stored)
-        sizes = {"weights": weights, "model_weights": loaded.model.weight_count - whole + weights}
+        sizes: dict[str, Any] = {"weights": weights, "model_weights": loaded.model.weight_count - whole + weights}
         scores = asdict(tally.accuracy) | asdict(tally.closeness)
         rows.append(SweepRow(**scores, **sizes, rank=rank, layers=len(plan.pairs), shrinks=weights < whole))
     evens = {layer.name: costs.break_even(layer) for layer in swept}

@@ -26,6 +26,8 @@ _COLUMNS = {
     "pll": ("PLL", ".4f"),
     "rmse": ("RMSE", ".4g"),
     "miou": ("mIoU %", ".2f"),
+    "iou": ("IoU %", ".2f"),
+    "reference_iou": ("reference's IoU %", ".2f"),
     "agreement": ("agreement %", ".2f"),
     "kl": ("KL", ".3g"),
     "cosine": ("cosine", ".4f"),

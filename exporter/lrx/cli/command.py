@@ -18,7 +18,7 @@ class Option:
     default: object = None  # None leaves the choice to the function
     required: bool = False
     short: str | None = None
-    parse: Callable[[str], object] | None = None  # for a text that holds a list or JSON; its ValueError is shown
+    parse: Callable[[Any], object] | None = None  # for a text that holds a list or JSON; its ValueError is shown
     passed_as: str | None = None  # the function's keyword, where it differs from the name
 
     @property

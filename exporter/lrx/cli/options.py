@@ -131,4 +131,9 @@ LIMIT = Option(
     "N",
     "Use only N inputs of each data set: the first N or, if it is sorted by class, N with the same mix of classes.",
 )
-DATA_OPTIONS = {"Reading the data (these replace what `export` stored in the model)": [*PREPROCESSING, TEXT, LIMIT]}
+IGNORE_LABEL = Option(
+    "--ignore-label", int, "N", "The label of pixels that do not count in a segmentation mask, as 255 does by default."
+)
+DATA_OPTIONS = {
+    "Reading the data (these replace what `export` stored in the model)": [*PREPROCESSING, TEXT, IGNORE_LABEL, LIMIT]
+}

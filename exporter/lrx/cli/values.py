@@ -28,6 +28,14 @@ def shape(text: str) -> list[int]:
     return whole_numbers(text.lower().replace("x", ","))
 
 
+def categories(texts: list[str]) -> dict[str, list[str]]:
+    """The columns and their values in ["size=low,high", "colour=red,blue"]."""
+    parts = [text.partition("=") for text in texts]
+    if not all(values for _, _, values in parts):
+        raise ValueError("expected a column and its categories, as in size=low,medium,high")
+    return {column.strip(): [value.strip() for value in values.split(",")] for column, _, values in parts}
+
+
 def json_object(text: str) -> dict[str, Any]:
     try:
         return dict(json.loads(text).items())

@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
 from lrx.core.errors import LrxError
+from lrx.core.features import Categories
 
 METADATA_KEY = "lrx.preprocessing"
 TOKENIZER_KEY = "lrx.tokenizer"
@@ -15,12 +16,13 @@ IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
 INTERPOLATIONS = ("bilinear", "bicubic", "nearest", "lanczos")
 VERSION = 2  # the newest that this code reads
-_SINCE_VERSION_2 = ("stretch", "cover", "crop_rounding", "channel_order", "first_label")
+_SINCE_VERSION_2 = ("stretch", "cover", "crop_rounding", "channel_order", "first_label", "categories")
 _PLAIN: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(("mean", "std"), lambda values: tuple(map(float, values))),
     **dict.fromkeys(("stretch", "cover"), lambda values: tuple(map(int, values))),
     **dict.fromkeys(("columns", "classes"), tuple),
     **dict.fromkeys(("target_mean", "target_std"), float),
+    "categories": lambda columns: {column: tuple(map(str, values)) for column, values in columns.items()},
 }
 
 
@@ -49,6 +51,7 @@ class Preprocessing:
     channel_order: str | None = None  # "bgr", or else the image's own
     first_label: int | None = None  # 1 if the list of `classes` was numbered from 1, as labels in files then are
     tokenizer: str | None = None  # the JSON of the `tokenizers` library, which is stored apart, under TOKENIZER_KEY
+    categories: Categories | None = None  # of a table's categorical columns; see `lrx.core.features`
 
     def __post_init__(self) -> None:
         if self.normalize not in (None, *NORMALIZATIONS):
@@ -68,6 +71,9 @@ class Preprocessing:
             raise LrxError("--std and --target-std take numbers above 0.")
         if self.resize is not None and self.resize < 1:
             raise LrxError(f"--resize {self.resize}: expected a size in pixels, 1 or more.")
+        for column, values in (self.categories or {}).items():
+            if not values or not all(values) or len(set(values)) < len(values):
+                raise LrxError(f"--categories {column}: expected its categories, each once, as in {column}=low,high.")
         self._require_valid_geometry()
 
     def _require_valid_geometry(self) -> None:

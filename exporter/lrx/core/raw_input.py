@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 from lrx.core.errors import LrxError
+from lrx.core.features import features_named
 from lrx.core.preprocessing import Preprocessing
 
 METADATA_KEY = "lrx.raw_input"
@@ -24,7 +25,8 @@ class RawInput:
         built_in = self.preprocessing
         record = Preprocessing(
             normalize="none",
-            columns=built_in.columns,
+            columns=built_in.columns and features_named(built_in.columns, built_in.categories).columns,
+            categories=built_in.categories,
             target=built_in.target,
             classes=built_in.classes,
             first_label=built_in.first_label,

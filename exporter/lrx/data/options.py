@@ -24,6 +24,7 @@ class DataOptions:
     classes: PathLike | None = None  # the file that lists the class names
     target: str | None = None  # a table's label column
     text: str | None = None  # a table's column of texts
+    ignore_label: int | None = None  # marks the pixels of a mask that do not count
 
     def __post_init__(self) -> None:
         if self.limit is not None and self.limit < 1:
@@ -55,3 +56,4 @@ class DataKeywords(TypedDict, total=False):
     classes: PathLike | None
     target: str | None
     text: str | None
+    ignore_label: int | None

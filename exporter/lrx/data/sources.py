@@ -7,6 +7,7 @@ from pathlib import Path
 from lrx.core.errors import LrxError
 from lrx.core.files import existing_file
 from lrx.core.preprocessing import Preprocessing
+from lrx.core.raw_input import RawInput
 from lrx.core.tasks import Task
 from lrx.core.tensors import TensorSpec
 from lrx.data.batch import Rows
@@ -20,6 +21,7 @@ from lrx.data.readers.context import ReadContext
 from lrx.data.readers.image_files import image_rows, is_image
 from lrx.data.readers.image_folders import folder_rows
 from lrx.data.readers.label_lists import is_label_list, list_rows
+from lrx.data.readers.mask_folders import mask_folders, mask_rows
 from lrx.data.readers.numpy_files import open_npy
 from lrx.data.readers.python_objects import object_source
 from lrx.data.readers.tables import table_rows
@@ -41,6 +43,7 @@ def open_data(
     labels: Labels | None,
     example_shapes: Mapping[str, Sequence[int]] | None = None,
     ood: bool = False,
+    raw: RawInput | None = None,
 ) -> Dataset:
     """`source` (a path, arrays, a data set or an iterable of batches) as batches for a model with these `inputs`.
 
@@ -52,7 +55,7 @@ def open_data(
         raise LrxError("The data's path is empty. Name a file or a folder.")
     path = Path(source) if isinstance(source, str | os.PathLike) else None
     title = str(path) if path else f"the data ({type(source).__name__})"
-    # Masks come only with arrays, and stay aligned with their images only if those keep their size.
+    # Masks in arrays stay aligned with their images only if those keep their size.
     masks = labels is not None and labels.task is Task.SEGMENTATION and (not path or path.suffix.lower() == ".npz")
     examples = {} if masks else example_shapes or {}
     adapters = {
@@ -61,16 +64,23 @@ def open_data(
         )
         for spec in inputs
     }
-    encoder = LabelEncoder(labels, preprocessing.classes, preprocessing.first_label) if labels else None
-    context = ReadContext(title, adapters, preprocessing, encoder, options or DataOptions())
+    options = options or DataOptions()
+    encoder = None
+    if labels:
+        encoder = LabelEncoder(labels, preprocessing.classes, preprocessing.first_label, options.ignore_label)
+    context = ReadContext(title, adapters, preprocessing, encoder, options, raw)
     if is_text_list(source):
         return Dataset(title, text_list_rows(source, context), None)
     rows = _path_rows(path, context) if path else object_source(source, context)
+    if masks and rows.labelled and raw and raw.preprocessing.resizes:
+        raise LrxError(f"{title}: holds masks in an array, but the model resizes its images. Give them as folders.")
     pictures = [adapter for adapter in adapters.values() if adapter.is_picture and len(adapters) == 1]
     return Dataset(title, rows, pictures[0] if pictures else None)
 
 
 def _path_rows(path: Path, context: ReadContext) -> Rows:
+    if path.is_dir() and (folders := mask_folders(path, context)):
+        return mask_rows(*folders, context)
     if path.is_dir():
         batches = cifar_files(path, scored=context.encoder is not None)
         return cifar_rows(batches, context) if batches else folder_rows(path, context)

@@ -20,6 +20,7 @@ class Accuracy:
     nll: float | None = None
     rmse: float | None = None
     miou: float | None = None  # the mean, over classes or labels, of intersection over union
+    class_iou: tuple[float | None, ...] | None = None  # for segmentation; None for a class that nothing shows
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ class Tally:
 
     @property
     def accuracy(self) -> Accuracy:
-        return Accuracy(**self._definition.accuracy(self._sums))
+        return Accuracy(**self._definition.accuracy(self._sums), class_iou=self._definition.class_iou(self._sums))
 
     @property
     def closeness(self) -> Closeness:

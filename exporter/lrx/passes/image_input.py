@@ -14,11 +14,12 @@ from lrx.core.tensors import Array
 from lrx.graph.batch_axes import dims_of
 from lrx.graph.editor import GraphEditor
 from lrx.graph.model import OWN_PREFIX, Model
+from lrx.passes.guard import stop_unless_zero
 
 OPSET = 18  # the first in which Resize antialiases
 INTERPOLATIONS = ("bilinear", "bicubic", "nearest")
 _MODES = {"bilinear": "linear", "bicubic": "cubic"}
-_PILLOW = {"antialias": 1, "cubic_coeff_a": -0.5, "exclude_outside": 1}
+_PILLOW: dict[str, Any] = {"antialias": 1, "cubic_coeff_a": -0.5, "exclude_outside": 1}
 
 Size = tuple[int, int]  # height, width
 
@@ -108,14 +109,9 @@ def _new_sides(editor: GraphEditor, sides: gs.Tensor, framing: Framing) -> gs.Te
     if framing.crop and framing.spares_exact_size:
         distance = editor.op("ReduceSum", editor.op("Abs", editor.op("Sub", sides, list(framing.crop))))
         new_sides = editor.op("Where", editor.op("Equal", distance, [0]), sides, new_sides)
-    return _within_limit(editor, new_sides, framing.most_pixels)
-
-
-def _within_limit(editor: GraphEditor, sides: gs.Tensor, most_pixels: int) -> gs.Variable:
-    """A thin strip would be resized to gigabytes. ONNX has no assertion, but an index out of range stops the run."""
-    too_many = editor.op("Greater", editor.op("ReduceProd", sides, keepdims=0), np.array(most_pixels, np.int64))
-    only_row = editor.along("Unsqueeze", sides, [0])
-    return editor.op("Gather", only_row, editor.cast(too_many, np.int64), name=f"{OWN_PREFIX}image_is_too_long")
+    pixels = editor.op("ReduceProd", new_sides, keepdims=0)  # a thin strip would be resized to gigabytes
+    too_many = editor.op("Greater", pixels, np.array(framing.most_pixels, np.int64))
+    return stop_unless_zero(editor, editor.cast(too_many, np.int64), new_sides, "image_is_too_long")
 
 
 def _nearest(editor: GraphEditor, pixels: gs.Tensor, sides: gs.Tensor, new_sides: gs.Tensor) -> gs.Variable:

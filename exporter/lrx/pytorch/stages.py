@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from lrx.core import provenance
 from lrx.core.errors import LrxError, first_line
+from lrx.core.features import features_named
 from lrx.core.files import PathLike
 from lrx.core.preprocessing import Preprocessing
 from lrx.core.progress import stage
@@ -95,6 +96,17 @@ def _require_output(name: str | None, source: TorchModel, plan: ShapePlan) -> No
         raise LrxError(f"--output-name {name}: the model's outputs are {', '.join(outputs)}. Name one of them.")
 
 
+def settled(table: PathLike | None, standardized: Preprocessing) -> Preprocessing:
+    """What must fit the model's sizes before the training table has shown how its categories become features."""
+    if table is None or not _encoding_is_open(standardized):
+        return standardized
+    return replace(standardized, columns=None, categories=None, mean=None, std=None)
+
+
+def _encoding_is_open(record: Preprocessing) -> bool:
+    return bool(record.categories) and record.columns == features_named(record.columns or (), record.categories).columns
+
+
 def check_scaling(
     table: PathLike | None, named: Preprocessing, standardized: Preprocessing, task: Task | None, inputs: ChosenInputs
 ) -> tuple[Preprocessing, tuple[str, ...]]:
@@ -104,12 +116,25 @@ def check_scaling(
     """
     if table is None:
         return standardized, ()
-    from lrx.pytorch.exporting.standardize.choose_scaling import choose_scaling  # it imports SciPy
-    from lrx.pytorch.exporting.standardize.training_table import TrainingTable
+    from lrx.pytorch.exporting.standardize.choose_encoding import choose_encoding  # these import SciPy
+    from lrx.pytorch.exporting.standardize.choose_scaling import choose_scaling
+    from lrx.pytorch.exporting.standardize.training_table import TableModel, TrainingTable
 
-    training = TrainingTable(Path(table), columns_given=named.named, target_given=named.target_std is not None)
+    training = TrainingTable(
+        Path(table),
+        columns_given=named.named,
+        target_given=named.target_std is not None,
+        order_given=bool(named.columns),
+        ordered=tuple(named.categories or ()),
+    )
     with stage("Testing the table's scaling"):
-        return choose_scaling(training, standardized, task, inputs.model, inputs.plans[0])
+        model = TableModel(inputs.model, inputs.plans[0])
+        encoding: list[str] = []
+        if _encoding_is_open(standardized):
+            standardized, encoding = choose_encoding(training, standardized, task, model)
+            require_matching_sizes(standardized, inputs.plans[0])
+        stored, scaling = choose_scaling(training, standardized, task, model)
+    return stored, (*encoding, *scaling)
 
 
 def trace(job: ExportJob, exporter: Exporter) -> TracedGraph:

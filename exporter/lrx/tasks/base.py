@@ -53,6 +53,10 @@ class TaskDefinition:
         """The scores against the labels. Labels that the predictions show to be misnumbered are refused."""
         return {}
 
+    def class_iou(self, sums: RunningSums) -> tuple[float | None, ...] | None:
+        """Each class's intersection over union, in percent."""
+        return None
+
     def add_compared(self, sums: RunningSums, output: Array, reference: Array) -> None:
         """Add a batch to the sums that `closeness` reads."""
 

@@ -6,12 +6,14 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_graphsurgeon as gs
 
+from lrx.core.errors import LrxError
 from lrx.core.outputs import OutputSpec, Shape, Values
 from lrx.core.preprocessing import Preprocessing
 from lrx.core.tensors import Array
 from lrx.graph.editor import GraphEditor
 from lrx.metrics.fitting import some_choices
 from lrx.metrics.rows import per_input
+from lrx.metrics.sums import RunningSums
 from lrx.tasks.judged_by_iou import JudgedByIou
 from lrx.tasks.logits import as_two_classes, logits_of
 from lrx.tasks.prediction import FEWEST_LABELS, Columns
@@ -57,6 +59,20 @@ class Segmentation(JudgedByIou):
             row[0] = np.bincount(truth[guesses == truth], minlength=classes)
             row[1] = np.bincount(truth, minlength=classes) + np.bincount(guesses, minlength=classes) - row[0]
         return counts
+
+    def add_labelled(self, sums: RunningSums, output: Array, labels: Array) -> None:
+        if labels.shape[1:] != output.shape[2:]:
+            masks, answers = ("×".join(map(str, shape)) for shape in (labels.shape[1:], output.shape[2:]))
+            raise LrxError(
+                f"The masks have {masks} pixels, but the model's output has {answers}. Export a model that "
+                "resizes its output to its input's size, or give masks of the output's size in an .npz."
+            )
+        super().add_labelled(sums, output, labels)
+
+    def class_iou(self, sums: RunningSums) -> tuple[float | None, ...] | None:
+        if "overlaps" not in sums.by_class:
+            return None
+        return tuple(100 * shared / union if union else None for shared, union in sums.by_class["overlaps"].T.tolist())
 
     def summary_nodes(self, editor: GraphEditor, logits: gs.Tensor, rank: int) -> list[gs.Variable]:
         classes_last = editor.op("Transpose", logits, perm=[0, 1, *range(3, rank + 1), 2])

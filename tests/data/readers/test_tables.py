@@ -7,7 +7,7 @@ from sklearn.preprocessing import StandardScaler
 from lrx.core.errors import LrxError
 from lrx.core.tasks import Task
 from lrx.data.labels.encoder import Labels
-from lrx.data.readers.tables import standardization
+from lrx.data.readers.training_tables import standardization
 from tests.data.opening import THREE_CLASSES, everything, opened
 
 VALUE = Labels(Task.REGRESSION, 1)

@@ -10,7 +10,7 @@ from lrx.core.preprocessing import Preprocessing
 from lrx.core.tasks import Task
 from lrx.data.labels.class_lists import read_classes, with_classes
 from lrx.data.labels.encoder import Labels
-from lrx.data.readers.tables import standardization
+from lrx.data.readers.training_tables import standardization
 from tests.data.opening import THREE_CLASSES, dots, everything, opened, read_dots
 
 VALUE = Labels(Task.REGRESSION, 1)

@@ -70,8 +70,17 @@ COMMAND = Command(
                 "--columns",
                 str,
                 "A,B,..",
-                "The names of the feature columns, in the order that the model takes them.",
+                "The names of the feature columns, in the order that the model takes them. colour=red stands for a "
+                "feature that is 1 where the column colour holds red.",
                 parse=values.words,
+            ),
+            Option(
+                "--categories",
+                list[str],
+                "COLUMN=A,B,..",
+                "A categorical column's values, in the model's order. Without it, --standardize sorts those of each "
+                "column of text. Can be repeated.",
+                parse=values.categories,
             ),
             Option("--target-mean", float, "X", "The value that was subtracted from the target in training."),
             Option("--target-std", float, "X", "The value that the target was divided by in training."),

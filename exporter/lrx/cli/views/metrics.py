@@ -23,4 +23,4 @@ def each_output(errors: Sequence[OutputError]) -> Iterator[Block]:
 
 def _measured(result: object, kind: type) -> dict[str, float]:
     values = {field.name: getattr(result, field.name) for field in fields(kind)}
-    return {name: value for name, value in values.items() if value is not None}
+    return {name: value for name, value in values.items() if isinstance(value, int | float)}

@@ -39,7 +39,7 @@ def view(result: RewriteResult) -> Iterator[Block]:
 
 def next_steps(result: RewriteResult, invocation: Invocation) -> Iterator[str]:
     models = [result.output, "--against", result.model]
-    reading = invocation.repeated([*options.PREPROCESSING, options.TEXT])
+    reading = invocation.repeated([*options.PREPROCESSING, options.TEXT, options.IGNORE_LABEL])
     if result.measured and not result.raw_input:
         device = ["--device", "cuda"] if _needs_a_gpu(result) else invocation.repeated([options.DEVICE])
         yield next_command("bench", *models, *device)

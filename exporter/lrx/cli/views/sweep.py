@@ -25,7 +25,9 @@ def view(result: SweepResult) -> Iterator[Block]:
 
 
 def next_steps(result: SweepResult, invocation: Invocation) -> Iterator[str]:
-    same = invocation.repeated([options.LAYERS, options.CALIB, *options.PREPROCESSING, options.TEXT])
+    same = invocation.repeated(
+        [options.LAYERS, options.CALIB, *options.PREPROCESSING, options.TEXT, options.IGNORE_LABEL]
+    )
     yield next_command("rewrite", result.model, "--rank", "K", *same)
 
 

@@ -33,7 +33,12 @@ class Labels:
 class LabelEncoder:
     """Gives int64 [N] (classification, binary), 0/1 [N, count] (multilabel), [N, ...] (masks) or float64 [N, count]."""
 
-    def __init__(self, labels: Labels, classes: Sequence[str] | None, first_label: int | None = None) -> None:
+    def __init__(
+        self, labels: Labels, classes: Sequence[str] | None, first_label: int | None = None, ignored: int | None = None
+    ) -> None:
+        if ignored is not None and labels.task is not Task.SEGMENTATION:
+            raise LrxError(f"--ignore-label: is for segmentation masks, but the task is {labels.task}. Leave it out.")
+        self.ignored = ignored
         self.task = labels.task
         self.count = 2 if labels.task is Task.BINARY else labels.count
         self.classes = ClassIndex(classes) if classes and labels.task is not Task.REGRESSION else None
@@ -154,6 +159,8 @@ class LabelEncoder:
             values = values.squeeze(1 if values.shape[1] == 1 else -1)
         masks = values.astype(np.int64)
         masks[(masks < 0) | ((masks == VOID) & ((self.count or 0) <= VOID))] = IGNORE
+        if self.ignored is not None:
+            masks[masks == self.ignored] = IGNORE
         return self._in_range(masks, IGNORE, where)
 
     def _positions(self, values: Array, where: Where) -> Array:
@@ -164,6 +171,8 @@ class LabelEncoder:
     def _in_range(self, values: Array, least: int, where: Where) -> Array:
         classes = f"0 to {self.count - 1}" if self.count else "numbered from 0"
         problem = f"is out of range: the model's classes are {classes}. Correct the labels, or check --task."
+        if least == IGNORE:
+            problem += " If it marks unlabelled pixels, name it with --ignore-label."
         if least == 0 and values.min() > 0 and values.max() == self.count:
             problem += " If they count from 1, subtract 1, or for a file give --classes a list numbered from 1."
         _require((values >= least) & (values < (self.count or math.inf)), values, where, problem)

@@ -3,7 +3,8 @@
 import re
 import struct
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -28,12 +29,18 @@ _OTHER_BYTE_ORDER = {"B": "L", "L": "B", "N": "B" if sys.byteorder == "little" e
 
 
 def decode(path: Path, channels: int) -> Planes:
-    """The file's contents decide the format, whatever its extension."""
+    with opened(path) as image:
+        if image.tile and _DEEP_COLOUR.fullmatch(_raw_mode(image.tile[0].args)):
+            return _deep_planes(_deep_colour(image, path), 65535, channels, str(path))
+        return converted(image, channels, str(path))
+
+
+@contextmanager
+def opened(path: Path) -> Iterator[ImageFile.ImageFile]:
+    """The file's contents decide the format, whatever its extension. Errors in decoding it name the file."""
     try:
         with Image.open(path, formats=_readable_formats()) as image:
-            if image.tile and _DEEP_COLOUR.fullmatch(_raw_mode(image.tile[0].args)):
-                return _deep_planes(_deep_colour(image, path), 65535, channels, str(path))
-            return converted(image, channels, str(path))
+            yield image
     except Image.DecompressionBombError:
         raise LrxError(f"{path}: has more pixels than the limit of {MAX_PIXELS:,}. Scale it down.") from None
     except (OSError, ValueError, SyntaxError, EOFError, struct.error) as error:
@@ -50,9 +57,9 @@ def converted(image: Image.Image, channels: int, title: str) -> Planes:
     """`image`, upright and with this many channels."""
     if image.mode.startswith(("I", "F")):  # Pillow would clip these at 255
         white = _white_level(image, title)
-        return _deep_planes(np.asarray(_upright(image))[:, :, None], white, channels, title)
+        return _deep_planes(np.asarray(upright(image))[:, :, None], white, channels, title)
     mode = _mode(channels, title)
-    image = _upright(image)
+    image = upright(image)
     if image.mode == "P" and "transparency" in image.info:
         image = image.convert("RGBA")
     if image.mode != mode:
@@ -80,7 +87,7 @@ def _mode(channels: int, title: str) -> str:
     return MODES[channels]
 
 
-def _upright(image: Image.Image) -> Image.Image:
+def upright(image: Image.Image) -> Image.Image:
     image.load()  # first, because Pillow turns a TIFF as it loads it
     if image.getexif().get(ExifTags.Base.Orientation, 1) == 1:
         return image  # exif_transpose would copy it
@@ -129,8 +136,8 @@ def _deep_colour(image: ImageFile.ImageFile, path: Path) -> Array:
     swapped = raw_mode[:-1] + _OTHER_BYTE_ORDER[raw_mode[-1]]
     with Image.open(path, formats=_readable_formats()) as again:
         again.tile = [tile._replace(args=_with_raw_mode(tile.args, swapped)) for tile in again.tile]
-        low_bytes = np.asarray(_upright(again))
-    return np.asarray(_upright(image)).astype(np.uint16) << 8 | low_bytes
+        low_bytes = np.asarray(upright(again))
+    return np.asarray(upright(image)).astype(np.uint16) << 8 | low_bytes
 
 
 def _raw_mode(decoder_arguments: Any) -> str:

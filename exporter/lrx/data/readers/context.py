@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from lrx.core.errors import LrxError
 from lrx.core.preprocessing import Preprocessing
+from lrx.core.raw_input import RawInput
 from lrx.core.tensors import Array
 from lrx.data.labels.encoder import LabelEncoder
 from lrx.data.names import listed
@@ -22,6 +23,7 @@ class ReadContext:
     preprocessing: Preprocessing
     encoder: LabelEncoder | None  # None when the caller uses no labels
     options: DataOptions
+    raw: RawInput | None = None  # the preprocessing that the model's graph holds
 
     @property
     def limit(self) -> int | None:

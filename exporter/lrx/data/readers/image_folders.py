@@ -19,7 +19,7 @@ from lrx.data.readers.image_files import image_rows, is_image
 
 
 def folder_rows(root: Path, context: ReadContext) -> Rows:
-    found = list(_files(root, "", frozenset()))
+    found = list(files_under(root))
     names = [name for name in found if is_image(name)]
     others = [name for name in found if not is_image(name)]
     if not names:
@@ -38,7 +38,7 @@ def _kind(name: str) -> str:
     return name.partition("/")[0] if "/" in name else re.sub(r"\d+\D*$", "", name)
 
 
-def _files(folder: Path, prefix: str, above: frozenset[Path]) -> Iterator[str]:
+def files_under(folder: Path, prefix: str = "", above: frozenset[Path] = frozenset()) -> Iterator[str]:
     """Names relative to the root, in torchvision's order. Links are followed, but not in circles."""
     real = folder.resolve()
     if real in above:
@@ -51,7 +51,7 @@ def _files(folder: Path, prefix: str, above: frozenset[Path]) -> Iterator[str]:
     for is_folder, name in entries:
         if name.startswith(".") or name in ("__MACOSX", "@eaDir"):
             continue
-        yield from _files(folder / name, f"{prefix}{name}/", above | {real}) if is_folder else [prefix + name]
+        yield from files_under(folder / name, f"{prefix}{name}/", above | {real}) if is_folder else [prefix + name]
 
 
 def _labels(root: Path, names: list[str], encoder: LabelEncoder) -> Array | None:
@@ -63,6 +63,11 @@ def _labels(root: Path, names: list[str], encoder: LabelEncoder) -> Array | None
         raise LrxError(
             f"{root}: has images both in class folders ({listed(folders, 3)}) and beside them ({names[0]}). "
             "Move the loose images, or give a label list."
+        )
+    if encoder.task is Task.SEGMENTATION:
+        raise LrxError(
+            f"{root}: has the subfolders {listed(folders, 3)}, but segmentation takes one called images and one called "
+            "masks. Rename them or, to use no labels, give the folder that holds the images."
         )
     if encoder.task not in (Task.CLASSIFICATION, Task.BINARY):
         raise LrxError(

@@ -1,4 +1,4 @@
-"""Numeric tables: one input on each line, one feature in each column."""
+"""Tables: one input on each line, and a number or a category in each column."""
 
 from collections.abc import Iterator
 from itertools import islice
@@ -7,8 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from lrx.core.errors import LrxError
-from lrx.core.files import PathLike
-from lrx.core.preprocessing import Preprocessing
+from lrx.core.features import features_named
 from lrx.core.progress import note
 from lrx.core.tensors import Array
 from lrx.data.batch import Batch, Rows, row_names
@@ -18,7 +17,7 @@ from lrx.data.readers.disk_arrays import spool
 from lrx.data.readers.limiting import is_mixed
 from lrx.data.tabular.grid import SAMPLE_ROWS
 from lrx.data.tabular.index_columns import numbers_rows
-from lrx.data.tabular.numbers import looks_numeric, plain
+from lrx.data.tabular.numbers import plain
 from lrx.data.tabular.numeric_tables import NumericTable, open_table
 from lrx.data.tabular.totals import UnmarkedTotals
 
@@ -26,39 +25,27 @@ BLOCK_CELLS = 1 << 16
 _FEWEST_LABELS = 1000  # that --limit looks at, to see whether a table is sorted
 
 
-def standardization(path: PathLike, target: str | None) -> Preprocessing:
-    """A training table's column names, means and population standard deviations, as scikit-learn's scaler has them."""
-    table = open_table(Path(path), [target] if target else [])
-    features, label = _columns(table, None, target)
-    numeric = label is not None and any(looks_numeric(row.cells[label]) for row in islice(table.rows(), 100))
-    mean, std = _moments(table, [*features, label] if numeric and label is not None else features)
-    return Preprocessing(
-        columns=tuple(table.layout.names[column] for column in features),
-        mean=tuple(mean[: len(features)]),
-        std=tuple(std[: len(features)]),
-        target=None if label is None else table.layout.names[label],
-        target_mean=mean[-1] if numeric else None,
-        target_std=std[-1] if numeric else None,
-    )
-
-
 def table_rows(path: Path, context: ReadContext) -> Rows:
     adapter = context.only_input()
     preprocessing = context.preprocessing
-    table = open_table(path, [name for name in (preprocessing.target, *(preprocessing.columns or ())) if name])
-    features, label = _columns(table, preprocessing.columns, preprocessing.target)
+    stored = features_named(preprocessing.columns, preprocessing.categories) if preprocessing.columns else None
+    expected = [name for name in (preprocessing.target, *(stored.columns if stored else ())) if name]
+    table = open_table(path, expected, preprocessing.categories)
+    columns, label = feature_columns(table, stored.columns if stored else None, preprocessing.target)
+    features = stored or features_named([table.layout.names[column] for column in columns], None)
     wanted = adapter.spec.shape[-1] if adapter.spec.shape and len(adapter.spec.shape) == 2 else None
-    if wanted not in (None, len(features)):
-        names = listed(table.layout.names[i] for i in features)
+    if wanted not in (None, len(features.sources)):
+        names = listed(table.layout.names[i] for i in columns)
         way_out = "Name the label column with --target." if label is None else "Keep only the model's columns."
         raise LrxError(
-            f"{path}: has {len(features)} feature columns ({names}), but the model takes {wanted}. {way_out}"
+            f"{path}: has {len(features.sources)} feature columns ({names}), but the model takes {wanted}. {way_out}"
         )
-    adapter.from_table(table.numbers([next(table.rows())], features), ("0",))  # refuse before the long read
+    first = table.numbers([next(table.rows())], columns)
+    adapter.from_table(features.of(first), ("0",))  # refuse before the long read
     lines, texts = _label_cells(table, label, context)
     kept = context.kept(len(texts), [texts]) if texts else None
     needed = context.limit if kept is None or context.limit is None else max(context.limit, int(kept[-1]) + 1)
-    cells = spool(_numbers(table, features, needed), (len(features),), np.dtype(np.float64))
+    cells = spool(number_blocks(table, columns, needed), (len(columns),), np.dtype(np.float64))
     chosen = np.arange(len(cells)) if kept is None else kept
     labels = None
     if context.encoder and texts:
@@ -68,13 +55,15 @@ def table_rows(path: Path, context: ReadContext) -> Rows:
     def read(places: Array) -> list[Batch]:
         rows = chosen[places]
         names = row_names(rows)
-        feed = adapter.from_table(cells[rows], names)
+        feed = adapter.from_table(features.of(cells[rows]), names)
         return [Batch({adapter.spec.name: feed}, None if labels is None else labels[rows], names)]
 
     return Rows(len(chosen), labels is not None, read)
 
 
-def _columns(table: NumericTable, stored: tuple[str, ...] | None, target: str | None) -> tuple[list[int], int | None]:
+def feature_columns(
+    table: NumericTable, stored: tuple[str, ...] | None, target: str | None
+) -> tuple[list[int], int | None]:
     """The features' columns in the model's order, and the target's."""
     label = None if target is None else table.layout.find(target)
     has = (
@@ -110,7 +99,7 @@ def _index_columns(table: NumericTable) -> int:
     return 0
 
 
-def _numbers(table: NumericTable, columns: list[int], limit: int | None = None) -> Iterator[Array]:
+def number_blocks(table: NumericTable, columns: list[int], limit: int | None = None) -> Iterator[Array]:
     """Those columns of the first `limit` rows, in blocks."""
     left_out: list[int] = []
     rows = islice(table.rows(left_out), limit)
@@ -141,12 +130,3 @@ def _label_cells(table: NumericTable, column: int | None, context: ReadContext) 
         if context.limit and len(texts) == max(context.limit + 1, _FEWEST_LABELS) and is_mixed(texts):
             return lines[: context.limit], texts[: context.limit]
     return lines, texts
-
-
-def _moments(table: NumericTable, columns: list[int]) -> tuple[list[float], list[float]]:
-    from sklearn.preprocessing import StandardScaler
-
-    scaler = StandardScaler()
-    for block in _numbers(table, columns):
-        scaler.partial_fit(block)
-    return scaler.mean_.tolist(), scaler.scale_.tolist()

@@ -2,16 +2,18 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
-from itertools import islice
+from functools import cached_property, partial
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
 
 from lrx.core.errors import LrxError
+from lrx.core.features import Categories
 from lrx.core.progress import note
 from lrx.core.tensors import Array
 from lrx.data.names import folded, listed
+from lrx.data.tabular.categories import CategoryIndex
 from lrx.data.tabular.csv_layout import Layout, find_layout
 from lrx.data.tabular.grid import SAMPLE_ROWS, Row, open_grid
 from lrx.data.tabular.numbers import decimal_mark, is_truth_value, looks_numeric, number, numbers
@@ -26,11 +28,18 @@ class NumericTable:
     path: Path
     layout: Layout
     decimal_mark: str
+    categories: Categories
+
+    @cached_property
+    def _indexes(self) -> dict[int | None, CategoryIndex]:
+        """By the place of each categorical column."""
+        named = self.categories.items()
+        return {self.layout.find(name): CategoryIndex(values, self.decimal_mark) for name, values in named}
 
     def rows(self, totals: list[int] | None = None) -> Iterator[Row]:
         """The rows of data, each with a cell for every column. `totals` gets the lines of totals that are left out."""
         width = len(self.layout.names)
-        for row in without_totals(self.layout.rows(), self.path, totals):
+        for row in without_totals(self.layout.rows(), self.path, totals, chain(*self.categories.values())):
             missing = width - len(row.cells)
             if missing < 0 or (missing and self.layout.grid.separator == " "):
                 raise LrxError(
@@ -40,11 +49,22 @@ class NumericTable:
             yield Row(row.line, row.cells + [""] * missing) if missing else row
 
     def numbers(self, rows: Sequence[Row], columns: Sequence[int]) -> Array:
-        """Those cells as float64 [rows, columns]."""
-        cells = [row.cells[column] for row in rows for column in columns]
-        values = numbers(cells, self.decimal_mark).reshape(len(rows), len(columns))
+        """Those cells as float64 [rows, columns]. A category is given as its number."""
+        numeric = [column for column in columns if column not in self._indexes]
+        cells = [row.cells[column] for row in rows for column in numeric]
+        values = np.empty((len(rows), len(columns)))
+        values[:, np.isin(columns, numeric)] = numbers(cells, self.decimal_mark).reshape(len(rows), len(numeric))
+        for place, column in enumerate(columns):
+            if index := self._indexes.get(column):
+                values[:, place] = [index.number(row.cells[column]) for row in rows]
         for row, place in np.argwhere(~np.isfinite(values))[:1]:
             cell = rows[row].cells[columns[place]]
+            if cell and (index := self._indexes.get(columns[place])):
+                raise LrxError(
+                    f"{self.path}: line {rows[row].line}, column {self.layout.names[columns[place]]!r} has "
+                    f"{cell[:80]!r}, which is none of the model's categories ({listed(index.names)}). "
+                    "Correct the cell, or remove its line."
+                )
             found = f"has {cell[:80]!r}, not a finite number" if cell else "is empty"
             style = f" with the file's decimal mark, {self.decimal_mark!r}" if looks_numeric(cell) else ""
             raise LrxError(
@@ -54,23 +74,30 @@ class NumericTable:
         return values
 
 
-def open_table(path: Path, expected: Sequence[str]) -> NumericTable:
+def open_table(path: Path, expected: Sequence[str], categories: Categories | None = None) -> NumericTable:
     """The `expected` names of columns help to tell the header from titles, comments and data."""
-    layout = find_layout(open_grid(path, _is_value), _is_value, expected, partial(_is_header, path, expected))
-    data = list(without_totals(islice(layout.rows(), SAMPLE_ROWS), path))
-    if not any(_is_value(cell) for row in data for cell in row.cells):
+    categories = categories or {}
+    known = set(chain(*categories.values()))
+    words = known - set(expected)
+
+    def is_data(cell: str) -> bool:
+        return is_value(cell) or cell in words
+
+    layout = find_layout(open_grid(path, is_data), is_data, expected, partial(_is_header, path, expected))
+    data = list(without_totals(islice(layout.rows(), SAMPLE_ROWS), path, categories=known))
+    if not any(is_data(cell) for row in data for cell in row.cells):
         raise LrxError(
             f"{path}: holds neither rows of numbers nor image file names. Expected a table, a label list, "
             "an .npz, an .npy, an image or a folder of images."
         )
-    if any(map(_is_value, layout.header)) and not is_parquet(path) and not _names_any(layout.header, expected):
+    if any(map(is_value, layout.header)) and not is_parquet(path) and not _names_any(layout.header, expected):
         note(f"{path}: the row {listed(layout.header, 5)} is taken as the header. If it is data, add one above it.")
     # In a workbook, 1.234 is never a thousand. Only numbers that are stored as text can have decimal commas.
     points = has_typed_cells(path) and any("." in cell and looks_numeric(cell) for row in data for cell in row.cells)
-    return NumericTable(path, layout, "." if points else decimal_mark(layout.rows(), path))
+    return NumericTable(path, layout, "." if points else decimal_mark(layout.rows(), path), categories)
 
 
-def _is_value(cell: str) -> bool:
+def is_value(cell: str) -> bool:
     """Missing values count, so that a first row with gaps is reported instead of passing for a header."""
     return looks_numeric(cell) or cell in _MISSING or is_truth_value(cell)
 

@@ -17,13 +17,16 @@ _SUMMARY = re.compile(rf"((?P<sum>{_SUMS})|(?P<mean>{_MEANS})|{_OTHERS})[.:]?( \
 _MOST_FOOT_ROWS = 12
 
 
-def without_totals(rows: Iterable[Row], path: Path, left_out: list[int] | None = None) -> Iterator[Row]:
+def without_totals(
+    rows: Iterable[Row], path: Path, left_out: list[int] | None = None, categories: Iterable[str] = ()
+) -> Iterator[Row]:
     """`rows`, less those at the foot that start with a word such as 'Total' or 'Mean'. `left_out` gets their lines.
 
-    'Average' or 'Max' may also be a grade or a name, which it is taken to be once it has occurred among the inputs.
+    'Average' or 'Max' may also be a grade or a name, which it is taken to be once it has occurred among the inputs,
+    or if it is one of the known `categories`.
     """
     held: list[tuple[Row, re.Match[str]]] = []
-    ordinary: set[str] = set()
+    ordinary = set(categories)
 
     def released() -> Iterator[Row]:
         for row, word in held:

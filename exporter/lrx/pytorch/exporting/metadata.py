@@ -3,6 +3,7 @@
 import json
 
 from lrx.core.errors import LrxError
+from lrx.core.features import features_named
 from lrx.core.preprocessing import METADATA_KEY, TOKENIZER_KEY, Preprocessing
 from lrx.core.tasks import TASK_KEY, Task
 from lrx.core.tensors import SHAPES_KEY
@@ -42,6 +43,9 @@ def require_matching_sizes(named: Preprocessing, plan: ShapePlan) -> None:
             f"The table has {len(named.columns)} feature columns, but the model takes {row.numel()}. "
             "Check --columns, --target and --standardize."
         )
+    columns = features_named(named.columns or (), named.categories).columns
+    if unused := [name for name in named.categories or () if name not in columns]:
+        raise LrxError(f"--categories {unused[0]}: is none of the model's features. Name those with --columns.")
     side = sorted(row)[1] if len(row) == 3 and not plan.free else 0  # wherever the channels come
     if named.resize is not None and named.resize < side:
         raise LrxError(f"--resize {named.resize}: is smaller than the model's images. Give {side} or more.")

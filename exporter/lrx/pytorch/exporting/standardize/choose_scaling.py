@@ -14,13 +14,11 @@ from lrx.core.preprocessing import Preprocessing
 from lrx.core.tasks import Task
 from lrx.core.tensors import Array
 from lrx.data.names import listed
-from lrx.pytorch.exporting.inputs.shape_plan import ShapePlan
 from lrx.pytorch.exporting.standardize.column_search import ColumnScaling, Loss, clearly_lower, scaled_columns
 from lrx.pytorch.exporting.standardize.losses import absolute_errors, class_losses, rescaled, statistics_gap
 from lrx.pytorch.exporting.standardize.training_table import TableModel, TableSample, TrainingTable, sample_table
-from lrx.pytorch.flat_model import FlatModel
 
-_FEWEST_ROWS = 10
+FEWEST_ROWS = 10
 _NO_SKILL = 0.98  # a loss, where 1 is that of a model that has learnt nothing
 
 
@@ -37,21 +35,18 @@ _UNSCALED = _TargetScaling(0.0, 1.0)
 
 
 def choose_scaling(
-    table: TrainingTable, stored: Preprocessing, task: Task | None, flat: FlatModel, plan: ShapePlan
+    table: TrainingTable, stored: Preprocessing, task: Task | None, model: TableModel
 ) -> tuple[Preprocessing, tuple[str, ...]]:
     """`stored`, which has everything standardised, corrected by what the table shows, and remarks on that."""
-    if len(plan.traced) > 1 or not next(iter(plan.traced.values())).is_floating_point():
-        raise LrxError("--standardize: is for a model with one input of floats. Leave it out, and give --columns.")
-    model = TableModel(flat, plan)
     sample = sample_table(table.path, stored, task, model.outputs)
     if sample.targets is None and not table.target_given and (sample.classes is not None or model.outputs > 1):
         stored = replace(stored, target_mean=None, target_std=None)
     scalings = _target_scalings(stored, table)
     if table.columns_given and (table.target_given or stored.target_std is None):
         return stored, ()
-    by_labels = _label_losses(model, sample, scalings)
-    losses = _batchnorm_losses(model, sample) or by_labels
-    if not losses or len(sample.raw) < _FEWEST_ROWS:
+    by_labels = label_losses(model, sample, scalings)
+    losses = batchnorm_losses(model, sample) or by_labels
+    if not losses or len(sample.raw) < FEWEST_ROWS:
         return stored, (_untested(table.path, stored, len(sample.raw)),)
 
     mean = np.broadcast_to(stored.mean or 0.0, sample.raw.shape[1:])
@@ -80,7 +75,7 @@ def _target_scalings(stored: Preprocessing, table: TrainingTable) -> list[_Targe
     return [standardised] if table.target_given else [standardised, _UNSCALED]
 
 
-def _label_losses(model: TableModel, sample: TableSample, scalings: list[_TargetScaling]) -> list[Loss]:
+def label_losses(model: TableModel, sample: TableSample, scalings: list[_TargetScaling]) -> list[Loss]:
     if (targets := sample.targets) is not None:
 
         def at_any_scale(inputs: Array) -> Array:
@@ -96,7 +91,7 @@ def _label_losses(model: TableModel, sample: TableSample, scalings: list[_Target
     return []
 
 
-def _batchnorm_losses(model: TableModel, sample: TableSample) -> list[Loss]:
+def batchnorm_losses(model: TableModel, sample: TableSample) -> list[Loss]:
     """Running statistics remember the training inputs themselves, so they say more than labels do."""
     norm = model.first_batchnorm()
     if norm is None or not model.reaching(norm, sample.raw[:2]).size:
@@ -165,7 +160,7 @@ def _columns_remark(path: Path, stored: Preprocessing, scaled: Array) -> str:
 
 
 def _untested(path: Path, stored: Preprocessing, rows: int) -> str:
-    if rows < _FEWEST_ROWS:
+    if rows < FEWEST_ROWS:
         return f"Assumed that the model takes {path} standardised: {rows} rows are too few to test that."
     way_out = "--target" if stored.target is None else "--task and, for named classes, --classes"
     return f"Assumed that the model takes every column of {path} standardised. With {way_out}, lrx tests that."

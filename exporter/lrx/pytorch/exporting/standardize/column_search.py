@@ -33,13 +33,10 @@ def scaled_columns(raw: Array, standardised: Array, losses: Sequence[Loss]) -> C
     The last of `losses` decides. Those before it only lead the search to a good start.
     """
     everything = np.ones(raw.shape[1], bool)
-    flags = np.asarray(np.isin(raw, (0, 1)).all(axis=0))
-    whole_numbers = (raw == np.rint(raw)).all(axis=0)
-    rules: list[Array] = [everything, ~everything, ~flags, ~whole_numbers]
     columns = np.argsort(-np.abs(raw - standardised).mean(axis=0))[:_SINGLY_TRIED]
     measures = [partial(_measure, loss, raw, standardised) for loss in losses]
     measure = measures[-1]
-    by_rule = _first_unless_beaten(measure, rules)
+    by_rule = _first_unless_beaten(measure, usual_rules(raw))
     found = _search(measures, [everything, ~everything, by_rule], columns)
     if _other_answers(measure(found), measure(by_rule)):
         # Several raw columns make local minima, since correcting one of them alone need not help.
@@ -51,6 +48,14 @@ def scaled_columns(raw: Array, standardised: Array, losses: Sequence[Loss]) -> C
     if _other_answers(measure(found), measure(by_rule)):
         return ColumnScaling(by_rule, tuple(np.flatnonzero(found != by_rule).tolist()))
     return ColumnScaling(by_rule)
+
+
+def usual_rules(raw: Array) -> list[Array]:
+    """Which columns people standardise: all, none, all but the flags, or all but the whole numbers."""
+    everything = np.ones(raw.shape[1], bool)
+    flags = np.asarray(np.isin(raw, (0, 1)).all(axis=0))
+    whole_numbers = (raw == np.rint(raw)).all(axis=0)
+    return [everything, ~everything, ~flags, ~whole_numbers]
 
 
 def _search(measures: Sequence[_Measure], starts: Sequence[Array], columns: Array) -> Array:

@@ -29,6 +29,8 @@ class TrainingTable:
     path: Path
     columns_given: bool
     target_given: bool
+    order_given: bool  # of the columns
+    ordered: tuple[str, ...]  # the columns whose categories the user listed
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,13 @@ def sample_table(path: Path, stored: Preprocessing, task: Task | None, outputs: 
 
 def _read(path: Path, stored: Preprocessing, labels: Labels | None) -> tuple[Array, Array | None]:
     spec = TensorSpec("input", np.dtype(np.float64), (None, len(stored.columns or ())))
-    unscaled = Preprocessing(normalize="none", columns=stored.columns, target=stored.target, classes=stored.classes)
+    unscaled = Preprocessing(
+        normalize="none",
+        columns=stored.columns,
+        target=stored.target,
+        classes=stored.classes,
+        categories=stored.categories,
+    )
     table = open_data(path, [spec], unscaled, labels=labels)
     rows: Batch = next(table.shuffled(_SAMPLED_ROWS, _SAMPLED_ROWS, np.random.default_rng(0)))
     return rows.inputs[spec.name], None if rows.labels is None else rows.labels.ravel()
@@ -66,9 +74,12 @@ class TableModel:
     """A model with one input, run on [N, columns] whatever its own shape and batch size."""
 
     def __init__(self, model: FlatModel, plan: ShapePlan) -> None:
+        if len(plan.traced) > 1 or not next(iter(plan.traced.values())).is_floating_point():
+            raise LrxError("--standardize: is for a model with one input of floats. Leave it out, and give --columns.")
         self._model = model
         self._example = next(iter(plan.traced.values()))
         self._fixed_batch = plan.fixed_batch
+        self.width = self._example.shape[1:].numel()
         self.outputs = next(iter(plan.references[0].outputs.values())).shape[1:].numel()
 
     def predict(self, rows: Array) -> Array:

@@ -1,0 +1,30 @@
+"""Reading the cells of a categorical column as the numbers of their categories."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+
+from lrx.data.names import folded
+from lrx.data.tabular.numbers import number
+
+
+class CategoryIndex:
+    """A cell matches its category exactly, or else as the same number, or in another letter case."""
+
+    def __init__(self, names: Sequence[str], decimal_mark: str) -> None:
+        self.names = names
+        self._decimal_mark = decimal_mark
+        self._exact = {name: place for place, name in enumerate(names)}
+        keys = [_loosely(name, ".") for name in names]
+        counts = Counter(keys)
+        self._loose = {key: place for place, key in enumerate(keys) if counts[key] == 1}
+
+    def number(self, cell: str) -> float:
+        """NaN for a cell that is no category."""
+        exact = self._exact.get(cell)
+        return self._loose.get(_loosely(cell, self._decimal_mark), math.nan) if exact is None else exact
+
+
+def _loosely(cell: str, decimal_mark: str) -> str | float:
+    value = number(cell, decimal_mark)
+    return folded(cell) if math.isnan(value) else value
