@@ -18,6 +18,11 @@ class RunningSums:
         self.totals[name] += float(values.sum())
         self._counts[name] += values.size
 
+    def add_total(self, name: str, total: float, count: int) -> None:
+        """Add `count` values that were summed already."""
+        self.totals[name] += total
+        self._counts[name] += count
+
     def add_by_class(self, name: str, counts: Array) -> None:
         """Add counts that stay apart for each class."""
         self.by_class[name] = self.by_class.get(name, 0) + counts

@@ -12,6 +12,7 @@ from lrx.core.preprocessing import Preprocessing
 from lrx.core.tensors import Array
 from lrx.graph.editor import GraphEditor
 from lrx.metrics.fitting import some_choices
+from lrx.metrics.pixels import add_pixel_scores, confusion, likeliest, overlaps_in
 from lrx.metrics.rows import per_input
 from lrx.metrics.sums import RunningSums
 from lrx.tasks.judged_by_iou import JudgedByIou
@@ -47,18 +48,11 @@ class Segmentation(JudgedByIou):
         return np.moveaxis(logits, 1, -1).reshape(-1, logits.shape[1])
 
     def predicted(self, output: Array) -> Array:
-        return output.argmax(axis=1)
+        return np.stack([likeliest(logits)[0] for logits in output])
 
     def overlaps(self, output: Array, labels: Array) -> Array:
-        classes = output.shape[1]
-        counts = np.zeros((len(labels), 2, classes), np.int64)
-        for row, predicted, mask in zip(counts, self.predicted(output), labels, strict=True):
-            known = mask.ravel() >= 0
-            guesses = predicted.ravel()[known]
-            truth = mask.ravel()[known]
-            row[0] = np.bincount(truth[guesses == truth], minlength=classes)
-            row[1] = np.bincount(truth, minlength=classes) + np.bincount(guesses, minlength=classes) - row[0]
-        return counts
+        pairs = zip(self.predicted(output), labels, strict=True)
+        return np.stack([overlaps_in(confusion(predicted, mask, output.shape[1])) for predicted, mask in pairs])
 
     def add_labelled(self, sums: RunningSums, output: Array, labels: Array) -> None:
         if labels.shape[1:] != output.shape[2:]:
@@ -67,7 +61,8 @@ class Segmentation(JudgedByIou):
                 f"The masks have {masks} pixels, but the model's output has {answers}. Export a model that "
                 "resizes its output to its input's size, or give masks of the output's size in an .npz."
             )
-        super().add_labelled(sums, output, labels)
+        for logits, mask in zip(output, labels, strict=True):
+            add_pixel_scores(sums, logits, mask)
 
     def class_iou(self, sums: RunningSums) -> tuple[float | None, ...] | None:
         if "overlaps" not in sums.by_class:

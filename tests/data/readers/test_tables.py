@@ -129,3 +129,15 @@ def test_which_columns_are_features(read):
 def test_mistakes_in_a_table_are_named(read, text, named, message):
     with pytest.raises(LrxError, match=message):
         read(text, **named)
+
+
+@pytest.mark.parametrize("odd", ["7,8,9", '"7",8,9', "\n7,8,9", "# a note\n7,8,9", " 7 , 8 ,9,", ",,\n7,8,9"])
+def test_an_odd_line_far_down_a_table_changes_nothing(tmp_path, monkeypatch, odd):
+    monkeypatch.setattr("lrx.data.readers.tables.BLOCK_CELLS", 1)
+    rows = np.random.default_rng(0).integers(100, size=(301, 3))
+    rows[250] = 7, 8, 9
+    lines = ["a,b,y", *(",".join(map(str, row)) for row in rows), "Total,1,1"]
+    lines[251] = odd
+    (tmp_path / "t.csv").write_text("\n".join(lines))
+    x, y = everything(opened(tmp_path / "t.csv", (2,), Labels(Task.REGRESSION, 1), normalize="none", target="y"), 512)
+    np.testing.assert_array_equal(np.hstack([x, y]), rows)

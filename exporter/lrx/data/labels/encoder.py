@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -109,6 +110,9 @@ class LabelEncoder:
 
     def _from_text(self, texts: Array, where: Where) -> Array:
         words = [str(text).strip() for text in texts.flat]
+        if self.task is Task.REGRESSION and "_" not in "".join(words):
+            with suppress(ValueError):  # the loop below names the label that is no number
+                return np.array(words, np.float64).reshape(texts.shape)
         width = len(words) // len(texts)
         first = {word: place // width for place, word in reversed(list(enumerate(words)))}
         numbers = {word: self._value(word, where(first[word])) for word in sorted(first, key=first.__getitem__)}

@@ -17,11 +17,12 @@ from lrx.data.readers.disk_arrays import spool
 from lrx.data.readers.limiting import is_mixed
 from lrx.data.tabular.grid import SAMPLE_ROWS
 from lrx.data.tabular.index_columns import numbers_rows
-from lrx.data.tabular.numbers import plain
+from lrx.data.tabular.numbers import all_plain, plain
 from lrx.data.tabular.numeric_tables import NumericTable, open_table
 from lrx.data.tabular.totals import UnmarkedTotals
 
 BLOCK_CELLS = 1 << 16
+_FEWEST_ROWS = 64  # in a block, whose columns are converted one by one
 _FEWEST_LABELS = 1000  # that --limit looks at, to see whether a table is sorted
 
 
@@ -40,7 +41,7 @@ def table_rows(path: Path, context: ReadContext) -> Rows:
         raise LrxError(
             f"{path}: has {len(features.sources)} feature columns ({names}), but the model takes {wanted}. {way_out}"
         )
-    first = table.numbers([next(table.rows())], columns)
+    first = table.numbers(next(table.blocks(1, limit=1)), columns)
     adapter.from_table(features.of(first), ("0",))  # refuse before the long read
     lines, texts = _label_cells(table, label, context)
     kept = context.kept(len(texts), [texts]) if texts else None
@@ -102,20 +103,23 @@ def _index_columns(table: NumericTable) -> int:
 def number_blocks(table: NumericTable, columns: list[int], limit: int | None = None) -> Iterator[Array]:
     """Those columns of the first `limit` rows, in blocks."""
     left_out: list[int] = []
-    rows = islice(table.rows(left_out), limit)
     unmarked = UnmarkedTotals(len(columns))
     last_line = 0
     count = 0
-    while block := list(islice(rows, max(1, BLOCK_CELLS // len(table.layout.names)))):
+    for block in table.blocks(_block_rows(table), limit, left_out):
         values = table.numbers(block, columns)
         unmarked.add(values)
-        last_line = block[-1].line
-        count += len(block)
+        last_line = block.lines[-1]
+        count += len(block.lines)
         yield values
     if count != limit:  # otherwise the last row read need not be the table's
         unmarked.refuse_if_found(table.path, last_line)
     if left_out:
         note(f"{table.path}: the totals on line {listed(left_out)} are not inputs, so they are left out.")
+
+
+def _block_rows(table: NumericTable) -> int:
+    return max(_FEWEST_ROWS, BLOCK_CELLS // len(table.layout.names))
 
 
 def _label_cells(table: NumericTable, column: int | None, context: ReadContext) -> tuple[list[int], list[str]]:
@@ -124,9 +128,14 @@ def _label_cells(table: NumericTable, column: int | None, context: ReadContext) 
     texts: list[str] = []
     if column is None or not (context.encoder or context.limit):
         return lines, texts
+    if not context.limit:
+        for block in table.blocks(_block_rows(table)):
+            lines += block.lines
+            texts += all_plain(block.column(column), table.decimal_mark)
+        return lines, texts
     for row in table.rows():
         lines.append(row.line)
         texts.append(plain(row.cells[column], table.decimal_mark))
-        if context.limit and len(texts) == max(context.limit + 1, _FEWEST_LABELS) and is_mixed(texts):
+        if len(texts) == max(context.limit + 1, _FEWEST_LABELS) and is_mixed(texts):
             return lines[: context.limit], texts[: context.limit]
     return lines, texts

@@ -19,10 +19,11 @@ class CategoryIndex:
         counts = Counter(keys)
         self._loose = {key: place for place, key in enumerate(keys) if counts[key] == 1}
 
-    def number(self, cell: str) -> float:
+    def numbers(self, cells: list[str]) -> list[float]:
         """NaN for a cell that is no category."""
-        exact = self._exact.get(cell)
-        return self._loose.get(_loosely(cell, self._decimal_mark), math.nan) if exact is None else exact
+        inexact = set(cells).difference(self._exact)
+        found = {cell: self._loose.get(_loosely(cell, self._decimal_mark), math.nan) for cell in inexact}
+        return list(map((self._exact | found).__getitem__, cells))
 
 
 def _loosely(cell: str, decimal_mark: str) -> str | float:

@@ -70,6 +70,12 @@ def numbers(cells: list[str], mark: str) -> Array:
     return np.array([number(cell, mark) for cell in cells])
 
 
+def all_plain(cells: list[str], mark: str) -> list[str]:
+    """`plain` of each cell."""
+    text = "".join(cells)
+    return cells if text.translate(_PLAIN[mark]) == text else [plain(cell, mark) for cell in cells]
+
+
 def plain(cell: str, mark: str) -> str:
     """A label as Python would write it, if it is a number; otherwise as it is."""
     return cell if is_truth_value(cell) or math.isnan(number(cell, mark)) else cell.translate(_PLAIN[mark])

@@ -1,7 +1,7 @@
 """A grid as a table of numbers: its header, its decimal mark, and its cells as float64."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import chain, islice
 from pathlib import Path
@@ -17,6 +17,7 @@ from lrx.data.tabular.categories import CategoryIndex
 from lrx.data.tabular.csv_layout import Layout, find_layout
 from lrx.data.tabular.grid import SAMPLE_ROWS, Row, open_grid
 from lrx.data.tabular.numbers import decimal_mark, is_truth_value, looks_numeric, number, numbers
+from lrx.data.tabular.plain_blocks import Block, plain_blocks
 from lrx.data.tabular.totals import without_totals
 from lrx.data.tabular.typed_files import has_typed_cells, is_parquet
 
@@ -48,27 +49,40 @@ class NumericTable:
                 )
             yield Row(row.line, row.cells + [""] * missing) if missing else row
 
-    def numbers(self, rows: Sequence[Row], columns: Sequence[int]) -> Array:
+    def blocks(self, size: int, limit: int | None = None, totals: list[int] | None = None) -> Iterator[Block]:
+        """The first `limit` of `rows`, `size` at a time."""
+        line = self.layout.first_line
+        if limit is None:
+            for block in plain_blocks(self.layout, size, set(chain(*self.categories.values()))):
+                if block is None:
+                    break
+                line = block.lines[-1] + 1
+                yield block
+            else:
+                return
+        rest = islice(replace(self, layout=replace(self.layout, first_line=line)).rows(totals), limit)
+        while rows := list(islice(rest, size)):
+            yield Block([row.line for row in rows], [cell for row in rows for cell in row.cells])
+
+    def numbers(self, block: Block, columns: Sequence[int]) -> Array:
         """Those cells as float64 [rows, columns]. A category is given as its number."""
-        numeric = [column for column in columns if column not in self._indexes]
-        cells = [row.cells[column] for row in rows for column in numeric]
-        values = np.empty((len(rows), len(columns)))
-        values[:, np.isin(columns, numeric)] = numbers(cells, self.decimal_mark).reshape(len(rows), len(numeric))
+        values = np.empty((len(block.lines), len(columns)))
         for place, column in enumerate(columns):
-            if index := self._indexes.get(column):
-                values[:, place] = [index.number(row.cells[column]) for row in rows]
+            cells = block.column(column)
+            index = self._indexes.get(column)
+            values[:, place] = index.numbers(cells) if index else numbers(cells, self.decimal_mark)
         for row, place in np.argwhere(~np.isfinite(values))[:1]:
-            cell = rows[row].cells[columns[place]]
+            cell = block.column(columns[place])[row]
             if cell and (index := self._indexes.get(columns[place])):
                 raise LrxError(
-                    f"{self.path}: line {rows[row].line}, column {self.layout.names[columns[place]]!r} has "
+                    f"{self.path}: line {block.lines[row]}, column {self.layout.names[columns[place]]!r} has "
                     f"{cell[:80]!r}, which is none of the model's categories ({listed(index.names)}). "
                     "Correct the cell, or remove its line."
                 )
             found = f"has {cell[:80]!r}, not a finite number" if cell else "is empty"
             style = f" with the file's decimal mark, {self.decimal_mark!r}" if looks_numeric(cell) else ""
             raise LrxError(
-                f"{self.path}: line {rows[row].line}, column {self.layout.names[columns[place]]!r} {found}{style}. "
+                f"{self.path}: line {block.lines[row]}, column {self.layout.names[columns[place]]!r} {found}{style}. "
                 "Correct the cell, remove its line or column, or name a column of labels with --target."
             )
         return values

@@ -17,6 +17,10 @@ _SUMMARY = re.compile(rf"((?P<sum>{_SUMS})|(?P<mean>{_MEANS})|{_OTHERS})[.:]?( \
 _MOST_FOOT_ROWS = 12
 
 
+def names_a_summary(cell: str) -> bool:
+    return bool(_SUMMARY.fullmatch(cell))
+
+
 def without_totals(
     rows: Iterable[Row], path: Path, left_out: list[int] | None = None, categories: Iterable[str] = ()
 ) -> Iterator[Row]:
