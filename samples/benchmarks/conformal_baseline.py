@@ -24,7 +24,7 @@ class GivenValues(RegressorMixin, BaseEstimator):
         return self
 
     def predict(self, x):
-        return x[:, 0]
+        return x[:, 0].astype(np.float64)
 
 
 def mapie_sets(held_probs, held_labels, probs, coverage):
@@ -35,4 +35,4 @@ def mapie_sets(held_probs, held_labels, probs, coverage):
 def mapie_intervals(held_values, held_targets, values, coverage):
     """[2, N]: the low and the high ends. The predicted values are [N, 1]."""
     mapie = SplitConformalRegressor(GivenValues().fit(held_values, held_targets), coverage, prefit=True)
-    return mapie.conformalize(held_values, held_targets).predict_interval(values)[1][:, :, 0].T
+    return mapie.conformalize(held_values, held_targets.astype(np.float64)).predict_interval(values)[1][:, :, 0].T

@@ -75,7 +75,7 @@ def test_version_3_statistics():
     each = logits(stats["bn.mean"][:, None], stats["bn.var"][:, None]) / stats["calibration_temperature"][row]
     result = lrx.sample(V1 / "model.onnx", X, stats=path, passes=4, reject_rate=0.5, coverage=0.8)
     np.testing.assert_allclose(result.arrays["probs"], softmax(each, axis=2).mean(axis=0), atol=1e-5)
-    assert result.threshold == stats["calibration_combined"][row, 20]
+    assert result.threshold == stats["calibration_combined"][row, 21]
     untempered = softmax(each * stats["calibration_temperature"][row], axis=2).mean(axis=0)
     assert np.array_equal(result.arrays["prediction_set"], -untempered <= stats["calibration_nonconformity"][row, 32])
     held = lrx.sample(V1 / "model.onnx", normal(40, 3), stats=path, passes=4)  # the inputs that it was fitted on

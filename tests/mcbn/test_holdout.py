@@ -185,7 +185,7 @@ def test_a_costly_model_is_calibrated_for_the_usual_commands_without_holding_its
     assert "holdout_outputs" not in np.load(stats)
     for options in ({}, {"passes": 4}, {"method": "fast", "passes": 16}):
         result = lrx.sample(case.model, case.held[0], stats=stats, reject_rate=RATE, **options)
-        assert result.rejected == pytest.approx(100 * RATE, abs=0.2)
+        assert result.rejected == pytest.approx(100 * RATE, abs=0.3)
         on_all = lrx.sample(case.model, case.x[:1], stats=case.stats, **options).temperature
         assert result.temperature == pytest.approx(on_all, rel=0.2)
     with pytest.raises(lrx.LrxError, match="--holdout"):
@@ -213,7 +213,7 @@ def test_held_out_data_without_labels_keeps_what_record_fitted(problems, task, r
     expected = lrx.sample(case.model, case.x, stats=case.stats).arrays[result]
     found = lrx.sample(case.model, case.x, stats=case.stats, holdout=case.x, reject_rate=RATE)
     np.testing.assert_array_equal(found.arrays[result], expected)
-    assert found.rejected == pytest.approx(100 * RATE, abs=0.1)
+    assert found.rejected == pytest.approx(100 * RATE, abs=0.2)
 
 
 def test_no_file_holds_an_input_or_a_path(problems, tmp_path):

@@ -53,7 +53,7 @@ def test_each_int8_pass_follows_its_own_draw(case):
 def test_an_int8_bundle_is_sample_with_the_thresholds_of_int8(case):
     options = {"stats": case.recorded.output, "method": "fast", "passes": 4, "reject_rate": 0.1, "coverage": 0.9}
     result = lrx.sample(case.model, case.held, precision="int8", **options)
-    assert result.rejected == pytest.approx(10, abs=0.3) and result.conformal.achieved == pytest.approx(90.25, abs=0.1)
+    assert result.rejected == pytest.approx(10, abs=0.6) and result.conformal.achieved == pytest.approx(90.25, abs=0.1)
     assert result.threshold != lrx.sample(case.model, X[:2], **options).threshold
     bundle = lrx.bundle(case.model, precision="int8", **options)
     onnx.checker.check_model(bundle.output, full_check=True)

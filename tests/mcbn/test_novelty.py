@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import lrx
+from lrx.mcbn.rejection import threshold
 from lrx.metrics.surprise import fit_surprise
 from tests.graphs import normal, run, saved
 from tests.networks import norms
@@ -69,6 +70,16 @@ def test_a_surprise_is_minus_the_log_of_the_p_value_and_keeps_rising():
     np.testing.assert_allclose(surprise(held, scores), scores, rtol=0.15)
     assert surprise(np.repeat([0.0, 1.0], [90, 10]), [0, 1]) == pytest.approx([0, np.log(10)])
     assert surprise(np.zeros(50), [0, 2]) == pytest.approx([0, 2])
+
+
+def test_the_rate_holds_although_the_held_out_inputs_give_the_p_values_too():
+    rng = np.random.default_rng(0)
+    rates = []
+    for _ in range(1500):
+        held, fresh = np.split(rng.normal(size=(3, 609)), [109], axis=1)
+        highest = threshold(np.sort(sum(map(surprise, held, held))), 0.1, "combined")
+        rates.append(np.mean(sum(map(surprise, held, fresh)) > highest))
+    assert 0.09 < np.mean(rates) <= 0.1
 
 
 def test_strange_inputs_are_rejected_by_default_and_the_reason_is_given(digits):

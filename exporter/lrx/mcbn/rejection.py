@@ -60,7 +60,8 @@ def threshold(scores: Array, rate: float, name: str) -> float:
     """The score that a new input exceeds with probability `rate`, from the sorted `scores` of n held-out inputs.
 
     A new input is as likely to fall into any of the n + 1 gaps between them as into any other, so this is the score
-    of rank ⌈(n + 1)(1 − rate)⌉.
+    of rank ⌈(n + 1)(1 − rate)⌉. The held-out inputs give the p-values of the novelty scores too, on which they look
+    more ordinary than new inputs do. That is worth up to one rank in simulations, so those scores take the next.
     """
     count = len(scores)
     needed = math.ceil(round(_FEWEST_BEYOND / min(rate, 1 - rate), 6))
@@ -69,7 +70,7 @@ def threshold(scores: Array, rate: float, name: str) -> float:
             f"--reject-rate {rate}: {count} held-out inputs are too few to place its threshold, which needs at least "
             f"{needed}. Give more with --holdout DATA."
         )
-    rank = math.ceil(round((count + 1) * (1 - rate), 6))
+    rank = math.ceil(round((count + 1) * (1 - rate), 6)) + (name in NOVELTY_SCORES)
     value = float(scores[rank - 1])
     below = int(np.sum(scores < value - _ROUNDING * abs(value)))
     within = int(np.sum(scores <= value + _ROUNDING * abs(value)))
