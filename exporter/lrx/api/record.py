@@ -101,7 +101,8 @@ def record(
         eval_model.require_prediction()
         eval_model.state_assumption()
         held_data = loaded.data(holdout, eval_model)
-        dataset = dataset.rereadable(max(draws * batch_size * bool(norms), inputs_wanted(loaded.model)), context.rng())
+        recorded_inputs = draws * batch_size if norms else 0
+        dataset = dataset.rereadable(max(recorded_inputs, inputs_wanted(loaded.model)), context.rng())
 
     # Record one draw for each batch, centre the draws, and measure what --method fast needs.
     batches = dataset.random_batches(draws, batch_size, context.rng(), augment) if norms else None
