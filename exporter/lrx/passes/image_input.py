@@ -57,11 +57,12 @@ def with_image_input(model: Model, framing: Framing | None, scaling: PixelScalin
     pixels = editor.replace_input(spec.name, np.uint8, [batch, *sides, scaling.channels])
     if framing:
         pixels = _framed(editor, pixels, framing, scaling.channels)
-    editor.replace(editor.tensor(spec.name), _scaled(editor, pixels, scaling, spec.dtype))
+    editor.replace(editor.tensor(spec.name), scaled_pixels(editor, pixels, scaling, spec.dtype))
     return editor.finish()
 
 
-def _scaled(editor: GraphEditor, pixels: gs.Tensor, scaling: PixelScaling, dtype: np.dtype[Any]) -> gs.Variable:
+def scaled_pixels(editor: GraphEditor, pixels: gs.Tensor, scaling: PixelScaling, dtype: np.dtype[Any]) -> gs.Variable:
+    """Add the nodes that turn uint8 [N, H, W, C] into the model's layout, scaling and type. Any opset has them."""
     if not scaling.channels_last:
         pixels = editor.op("Transpose", pixels, perm=[0, 3, 1, 2])
     if scaling.reverses_channels:
