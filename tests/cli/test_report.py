@@ -107,6 +107,7 @@ def test_the_chart_of_a_segmentation_shows_its_miou():
     saved("masks.onnx", "g (float[N, 3, 4, 4] x) => (float[N, 3, 4, 4] y) { y = Conv(x, w) }", w=normal(3, 3, 1, 1))
     np.savez("masks.npz", x=normal(6, 3, 4, 4), y=np.arange(96).reshape(6, 4, 4) % 3)
     result = lrx.check("masks.onnx", "masks.npz", task="segmentation")
-    (chart,) = charts_of("check", result)
+    chart, classes = charts_of("check", result)
     heights = {axes.get_title(): axes.patches[0].get_height() for axes in chart.figure.axes}
     assert heights["mIoU %"] == result.miou
+    np.testing.assert_allclose(np.mean([bar.get_width() for bar in classes.figure.axes[0].patches]), result.miou)
