@@ -24,7 +24,7 @@ from lrx.runtime.context import Context
 from lrx.runtime.session import Session
 
 _CHAIN_GAIN = 1.1  # a chain's time in float over that in int8, below which the error is not worth it
-_MODEL_GAIN = 1.05
+_MODEL_GAIN = 1.15  # a smaller gain can turn into a loss with another batch size or number of threads
 _ANY_RANGE = Range(0.05, 0)
 
 
