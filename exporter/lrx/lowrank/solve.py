@@ -12,7 +12,7 @@ outputs are first pulled toward what a more cautious fit predicts.
 
 A rectifier makes errors free where both outputs are negative. Then the same solution is repeated, each time with
 the outputs moved to where those errors vanish (Zhang et al. 2016). A channel that is seldom active has a flatter loss,
-so it counts for less and takes longer steps. That brings the rounds needed from six to two.
+so it counts for less and takes longer steps. Two rounds are then enough.
 """
 
 from dataclasses import dataclass
