@@ -27,4 +27,5 @@ class Task(Choice):
     REGRESSION = "regression"  # [N] or [N, outputs]
     TOKENS = "tokens"  # [N, positions, classes], a softmax at each position
     EMBEDDING = "embedding"  # [N, features], compared by cosine
+    DETECTION = "detection"  # boxes, each with a class and a score
     RAW = "raw"  # any outputs, compared number by number
