@@ -48,7 +48,8 @@ def check(
     The check fails if more than `max_drop` points are lost, or if the data is too little to tell. The points are those
     of top-1, or of mIoU for segmentation and multilabel; without labels, the reference's predictions stand in for
     them. For regression they are the percentage by which RMSE rose. For embeddings they are hundredths of cosine, and
-    for raw outputs percent of relative error. Without data, the outputs are compared on noise.
+    for raw outputs percent of relative error. For detection they are the percentage of confident boxes that were lost
+    or added. Without data, the outputs are compared on noise.
     """
     require_range("--max-drop", max_drop, 0)
     if max_drop is not None and (against is None or data is None):
@@ -69,7 +70,7 @@ def check(
     loss = found.loss
     if max_drop is not None and loss is None:
         eval_model.require_labels_for_drop(labelled=False)
-        raise LrxError(f"--max-drop: the task {eval_model.task} has no measure of a drop. Leave the option out.")
+        raise LrxError(f"--max-drop: {eval_model.definition.no_drop_reason}.")
     return CheckResult(
         **asdict(found.accuracy),
         **asdict(found.closeness),

@@ -19,9 +19,11 @@ from lrx.core.tensors import SHAPES_KEY
 from lrx.data.dataset import Dataset
 from lrx.data.labels.encoder import Labels
 from lrx.data.options import DataOptions
+from lrx.data.preprocessing.input_adapter import InputAdapter
 from lrx.data.readers.arrays import as_array
 from lrx.data.readers.numpy_files import read_npz
 from lrx.data.sources import open_data
+from lrx.evaluate.detectors import detector_outputs
 from lrx.evaluate.eval_model import EvalModel, prepare
 from lrx.evaluate.shapes import example_shapes
 from lrx.graph.batch_first import batch_first_arrays, moved_inputs, with_own_inputs
@@ -53,20 +55,24 @@ class LoadedModel:
 
     def data(self, source: object, scored: EvalModel | None = None, *, ood: bool = False) -> Dataset:
         """`source` as this model's inputs. Labels are read only for a model that is `scored` on them."""
-        labels = Labels(scored.task, scored.count) if scored and scored.task and scored.takes_labels else None
+        labels = Labels(scored.task, scored.count or None) if scored and scored.task and scored.takes_labels else None
         if moved_inputs(self.model):
             source = _batch_first(source, self.model)
-        shapes = {} if self.raw else example_shapes(self.model)
         return open_data(
             source,
             self.model.inputs,
             self.preprocessing,
             self.options,
             labels=labels,
-            example_shapes=shapes,
+            example_shapes=self.image_sizes,
             ood=ood,
             raw=self.raw,
         )
+
+    @property
+    def image_sizes(self) -> dict[str, list[int]]:
+        """The shapes to which images are brought where the model's are free. A detector's images keep their own."""
+        return {} if self.raw or detector_outputs(self.model) else example_shapes(self.model)
 
     def output(self, path: PathLike, *others: object) -> Path:
         """`path`, once it is known to be none of the command's inputs."""
@@ -102,7 +108,10 @@ def open_model(
         exposed = [norm for norm in find_norms(model) if norm.output in outputs]
     stored = Preprocessing.from_json(model.metadata.get(METADATA_KEY, "{}"))
     stored = replace(stored, tokenizer=model.metadata.get(TOKENIZER_KEY))
-    loaded = LoadedModel(file, model, exposed, options.preprocessing(stored), options)
+    preprocessing = options.preprocessing(stored)
+    if detector_outputs(model):
+        preprocessing = preprocessing.without_crop(InputAdapter(model.inputs[0], preprocessing, str(file)).size)
+    loaded = LoadedModel(file, model, exposed, preprocessing, options)
     if raw_input.METADATA_KEY not in model.metadata:
         return loaded
     if not allow_raw_input:

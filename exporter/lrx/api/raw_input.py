@@ -8,6 +8,7 @@ import numpy as np
 from lrx.api.canonical_form import in_opset_from
 from lrx.api.loading import LoadedModel
 from lrx.core import preprocessing, raw_input
+from lrx.core.detectors import LISTED_OUTPUTS
 from lrx.core.errors import LrxError
 from lrx.core.features import features_named
 from lrx.core.progress import note
@@ -18,8 +19,9 @@ from lrx.data.preprocessing import resizing
 from lrx.data.preprocessing.images import MAX_PIXELS
 from lrx.data.preprocessing.input_adapter import InputAdapter
 from lrx.data.preprocessing.scaling import column_scaling, pixel_scaling
+from lrx.evaluate.detectors import detector_outputs
 from lrx.evaluate.outputs import judged_output
-from lrx.evaluate.shapes import example_feeds, example_shapes
+from lrx.evaluate.shapes import example_feeds
 from lrx.graph.batch_first import moved_inputs
 from lrx.graph.model import Model
 from lrx.passes import image_input
@@ -73,11 +75,16 @@ def raw_input_steps(loaded: LoadedModel) -> RawInputSteps:
         raise LrxError(f"{title} takes {inputs}. Expected one batch of images or of table rows. Leave the option out.")
     spec = model.inputs[0]
     record = loaded.preprocessing
-    adapter = InputAdapter(spec, record, title, example_shapes(model).get(spec.name))
+    adapter = InputAdapter(spec, record, title, loaded.image_sizes.get(spec.name))
     if spec.dtype.kind == "f" and not record.named:
         raise LrxError(
             f"{title} does not say how its inputs were scaled in training. Add --normalize, or --mean and --std. "
             "For a table, export it with --standardize."
+        )
+    if record.resizes and detector_outputs(model) == LISTED_OUTPUTS:
+        raise LrxError(
+            f"{title} gives boxes in the pixels of its input, so a resize in the graph would misplace them. "
+            "Export it with free sizes, and without --resize."
         )
     if adapter.is_picture and not record.columns:
         return RawInputSteps(loaded, _pixel_scaling(adapter), _framing(adapter))
@@ -97,7 +104,7 @@ def _framing(adapter: InputAdapter) -> Framing | None:
     if size is None and not record.resizes:
         return None
     rule = resizing.rule_for(size, record)
-    area = rule.stretch or resizing.area_to_cover(size, rule)
+    area = rule.stretch or rule.bounds or resizing.area_to_cover(size, rule)
     interpolation = resizing.interpolation(rule)
     if interpolation not in image_input.INTERPOLATIONS:
         raise LrxError(
@@ -114,6 +121,7 @@ def _framing(adapter: InputAdapter) -> Framing | None:
     return Framing(
         area=area,
         stretch=rule.stretch is not None,
+        bounded=rule.bounds is not None,
         interpolation=interpolation,
         crop=size,
         rounds_down=rule.crop_rounding == "down",

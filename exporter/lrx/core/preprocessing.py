@@ -16,10 +16,15 @@ IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
 INTERPOLATIONS = ("bilinear", "bicubic", "nearest", "lanczos")
 VERSION = 2  # the newest that this code reads
-_SINCE_VERSION_2 = ("stretch", "cover", "crop_rounding", "channel_order", "first_label", "categories")
+BOX_SCORES = ("softmax", "sigmoid")
+DETECTOR_BOUNDS = (800, 1333)  # those of DETR and of torchvision's R-CNNs
+_SINCE_VERSION_2 = (
+    *("stretch", "cover", "bounds", "crop_rounding", "channel_order"),
+    *("first_label", "categories", "box_scores"),
+)
 _PLAIN: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(("mean", "std"), lambda values: tuple(map(float, values))),
-    **dict.fromkeys(("stretch", "cover"), lambda values: tuple(map(int, values))),
+    **dict.fromkeys(("stretch", "cover", "bounds"), lambda values: tuple(map(int, values))),
     **dict.fromkeys(("columns", "classes"), tuple),
     **dict.fromkeys(("target_mean", "target_std"), float),
     "categories": lambda columns: {column: tuple(map(str, values)) for column, values in columns.items()},
@@ -30,8 +35,9 @@ _PLAIN: dict[str, Callable[[Any], Any]] = {
 class Preprocessing:
     """Every field is None until somebody names it: nothing here is ever guessed.
 
-    Images are resized by one of `resize`, `stretch` and `cover`, cropped to the model's size at their centre, and put
-    in `channel_order`. They are divided by 255 unless `normalize` is "none"; then `mean` and `std` apply, per channel.
+    Images are resized by one of `resize`, `stretch`, `cover` and `bounds`, cropped to the model's size at their centre,
+    and put in `channel_order`. They are divided by 255 unless `normalize` is "none"; then `mean` and `std` apply, per
+    channel.
     Tables are never divided, and `mean` and `std` apply per column.
     """
 
@@ -52,6 +58,8 @@ class Preprocessing:
     first_label: int | None = None  # 1 if the list of `classes` was numbered from 1, as labels in files then are
     tokenizer: str | None = None  # the JSON of the `tokenizers` library, which is stored apart, under TOKENIZER_KEY
     categories: Categories | None = None  # of a table's categorical columns; see `lrx.core.features`
+    bounds: tuple[int, int] | None = None  # (short side, long side): the image is scaled until one of its own is there
+    box_scores: str | None = None  # how a detector's logits become scores; a softmax's last class is "no object"
 
     def __post_init__(self) -> None:
         if self.normalize not in (None, *NORMALIZATIONS):
@@ -74,14 +82,16 @@ class Preprocessing:
         for column, values in (self.categories or {}).items():
             if not values or not all(values) or len(set(values)) < len(values):
                 raise LrxError(f"--categories {column}: expected its categories, each once, as in {column}=low,high.")
+        if self.box_scores not in (None, *BOX_SCORES):
+            raise ValueError(f"unknown box_scores {self.box_scores!r}")
         self._require_valid_geometry()
 
     def _require_valid_geometry(self) -> None:
-        if sum(rule is not None for rule in (self.resize, self.stretch, self.cover)) > 1:
-            raise ValueError("resize, stretch and cover exclude each other")
-        for size in (self.stretch, self.cover):
+        if sum(rule is not None for rule in (self.resize, self.stretch, self.cover, self.bounds)) > 1:
+            raise ValueError("resize, stretch, cover and bounds exclude each other")
+        for size in (self.stretch, self.cover, self.bounds):
             if size is not None and (len(size) != 2 or min(size) < 1):
-                raise ValueError(f"expected a height and a width in pixels, not {size}")
+                raise ValueError(f"expected two sizes in pixels, not {size}")
         if self.crop_rounding not in (None, "down"):
             raise ValueError(f"unknown crop_rounding {self.crop_rounding!r}")
         if self.channel_order not in (None, "bgr"):
@@ -106,7 +116,7 @@ class Preprocessing:
     @property
     def resizes(self) -> bool:
         """Whether a way to resize images is named. It then applies to images of the model's own size too."""
-        return (self.resize or self.stretch or self.cover) is not None
+        return (self.resize or self.stretch or self.cover or self.bounds) is not None
 
     @property
     def version(self) -> int:
@@ -121,8 +131,8 @@ class Preprocessing:
 
     def input_steps(self) -> Self:
         """What the record says of the inputs, in a form that can be compared."""
-        labels: dict[str, Any] = dict.fromkeys(("classes", "first_label", "target", "target_mean", "target_std"))
-        return replace(self.in_numbers(), **labels)
+        of_outputs = ("classes", "first_label", "target", "target_mean", "target_std", "box_scores")
+        return replace(self.in_numbers(), **dict.fromkeys(of_outputs))
 
     def overridden_by(self, other: Self) -> Self:
         """This record with what `other` names. The scaling and the resizing are each replaced whole, never mixed."""
@@ -132,8 +142,17 @@ class Preprocessing:
         if other.classes is not None:
             changes["first_label"] = other.first_label
         if other.resizes:
-            changes |= {"resize": other.resize, "stretch": other.stretch, "cover": other.cover}
+            changes |= {"resize": other.resize, "stretch": other.stretch, "cover": other.cover, "bounds": other.bounds}
         return replace(self, **changes)
+
+    def without_crop(self, size: tuple[int, int] | None) -> Self:
+        """This record for a detector, which must see the whole image. `size` is its (height, width), if fixed."""
+        if size is not None:
+            return replace(self, resize=None, cover=None, bounds=None, stretch=size)
+        if self.resize is None:
+            return self
+        short, long = DETECTOR_BOUNDS
+        return replace(self, resize=None, bounds=(self.resize, self.resize * long // short))
 
     def for_image_size(self, size: Sequence[int], published: Sequence[int]) -> Self:
         """This record, made for the `published` (height, width), changed to crop the same fraction at `size`."""

@@ -30,6 +30,7 @@ class RawInput:
             target=built_in.target,
             classes=built_in.classes,
             first_label=built_in.first_label,
+            box_scores=built_in.box_scores,
         )
         return record if built_in.target_std is None else replace(record, target_mean=0.0, target_std=1.0)
 

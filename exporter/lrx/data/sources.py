@@ -17,6 +17,7 @@ from lrx.data.options import DataOptions
 from lrx.data.preprocessing.input_adapter import InputAdapter
 from lrx.data.readers.arrays import array_rows, npz_rows
 from lrx.data.readers.cifar import cifar_files, cifar_rows, is_cifar_file
+from lrx.data.readers.coco import coco_rows
 from lrx.data.readers.context import ReadContext
 from lrx.data.readers.image_files import image_rows, is_image
 from lrx.data.readers.image_folders import folder_rows
@@ -29,7 +30,7 @@ from lrx.data.readers.texts import is_text_file, is_text_list, text_file_rows, t
 
 _OTHER_FORMATS = {
     **dict.fromkeys((".zip", ".tar", ".gz", ".tgz", ".bz2", ".xz", ".7z"), "Unpack it first."),
-    **dict.fromkeys((".xls", ".ods", ".json", ".jsonl"), "Save it as a CSV, .xlsx or .parquet file."),
+    **dict.fromkeys((".xls", ".ods", ".jsonl"), "Save it as a CSV, .xlsx or .parquet file."),
     **dict.fromkeys((".pt", ".pth", ".h5", ".hdf5", ".mat", ".onnx"), "Give the data as an .npz with x and y."),
 }
 
@@ -92,6 +93,8 @@ def _path_rows(path: Path, context: ReadContext) -> Rows:
         return array_rows({context.only_input().spec.name: array}, None, len(array), context)
     if is_image(path.name):
         return image_rows([path.name], lambda _: path, None, context)
+    if suffix == ".json":
+        return coco_rows(path, context)
     if suffix in _OTHER_FORMATS:
         raise LrxError(f"{path}: data is not read from {suffix} files. {_OTHER_FORMATS[suffix]}")
     if is_text_file(path, context):

@@ -86,6 +86,8 @@ def compare_on_noise(
 
 def _values(eval_model: EvalModel, head: Array) -> Array:
     """The head's result as rows that are alike from batch to batch, which the positions of texts are not."""
+    if eval_model.task is Task.DETECTION:  # boxes are matched, and their order means nothing
+        return head[:0].ravel()
     if eval_model.task is Task.TOKENS:
         return head[head.any(axis=2)]
     return head.ravel() if eval_model.head in eval_model.per_token else head

@@ -52,6 +52,8 @@ class DropMeter:
             return Drop(value, -math.inf, math.inf, unit)
         left_out = [measure(total - group) for group in groups] if len(groups) > 1 else [value]
         variance = (len(groups) - 1) * float(np.var(left_out))
+        if math.isnan(variance):  # all that was measured lies in one group
+            return Drop(value, -math.inf, math.inf, unit)
         # Changed predictions are rare events. A small sample may show none, though the probabilities have moved.
         unseen = min(UNSEEN_CHANGES, self._expected_changes) * 100 / self._inputs
         margin = math.sqrt(_Z**2 * variance + unseen**2)

@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from lrx.core.detectors import LISTED_OUTPUTS
 from lrx.core.errors import LrxError
 from lrx.core.outputs import OutputSpec, Values
 from lrx.core.preprocessing import Preprocessing
@@ -15,6 +16,7 @@ from lrx.core.tasks import Task
 from lrx.core.tensors import MASK_INPUT, Array, Feeds
 from lrx.data.batch import Batch
 from lrx.data.dataset import Dataset
+from lrx.evaluate.detectors import detector_outputs
 from lrx.evaluate.outputs import describe_output
 from lrx.evaluate.shapes import one_input_bytes
 from lrx.graph.extraction import extract
@@ -47,8 +49,15 @@ class EvalModel:
 
     @property
     def own_outputs(self) -> list[str]:
-        """The outputs that the model had before it was given a head."""
-        return [spec.name for spec in self.model.outputs if self.task is None or spec.name != self.head]
+        """The outputs that the model had before it was given a head, less those that matching boxes has compared."""
+        matched = detector_outputs(self.model)[1:] if self.task is Task.DETECTION else ()
+        names = [spec.name for spec in self.model.outputs if spec.name not in matched]
+        return [name for name in names if self.task is None or name != self.head]
+
+    @cached_property
+    def lists_boxes(self) -> bool:
+        """Whether the model's own outputs have a row for each box that it found in one image."""
+        return self.task is Task.DETECTION and detector_outputs(self.model) == LISTED_OUTPUTS
 
     @property
     def takes_labels(self) -> bool:

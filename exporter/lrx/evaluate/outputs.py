@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from lrx.core.detectors import LISTED_OUTPUTS
 from lrx.core.errors import LrxError
 from lrx.core.outputs import OutputSpec, Shape, Values
 from lrx.core.preprocessing import Preprocessing
@@ -11,6 +12,7 @@ from lrx.core.progress import note
 from lrx.core.tasks import TASK_KEY, Task
 from lrx.core.tensors import Array, Feeds, TensorSpec
 from lrx.evaluate.class_axis import find_class_axis
+from lrx.evaluate.detectors import describe_boxes, detector_outputs
 from lrx.evaluate.shapes import example_feeds, measure_shapes
 from lrx.graph.extraction import extract
 from lrx.graph.model import Model
@@ -32,9 +34,11 @@ def describe_output(model: Model, task: str | None, preprocessing: Preprocessing
     """The task is the one named, the one stored in the model, or else the one that the output points to."""
     judged = judged_output(model)
     name = judged.name
-    shape = _shape_for_one_input(model, judged)
     named = task or model.metadata.get(TASK_KEY)
     settled = Task.named(named) if named else None
+    if settled is Task.DETECTION or (settled is None and detector_outputs(model) == LISTED_OUTPUTS):
+        return describe_boxes(model)
+    shape = _shape_for_one_input(model, judged)
     if settled is None and preprocessing.target_std is not None and not preprocessing.classes:
         settled = _regression_if_plausible(model, name, shape)
     if settled and not definition_of(settled).has_classes:

@@ -27,7 +27,8 @@ def inherited_preprocessing(ours: Preprocessing, theirs: Preprocessing) -> Prepr
     """A reference that stores no preprocessing, such as a file from another exporter, takes the model's."""
     if not theirs.named:
         theirs = replace(ours, target_mean=None, target_std=None).overridden_by(theirs)
-    return replace(theirs, classes=theirs.classes or ours.classes, target=theirs.target or ours.target)
+    inherited = {name: getattr(theirs, name) or getattr(ours, name) for name in ("classes", "target", "box_scores")}
+    return replace(theirs, **inherited)
 
 
 def prepare_reference(

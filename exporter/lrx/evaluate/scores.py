@@ -20,6 +20,8 @@ class Accuracy:
     nll: float | None = None
     rmse: float | None = None
     miou: float | None = None  # the mean, over classes or labels, of intersection over union
+    map: float | None = None  # COCO's mean average precision, over the IoUs from 0.5 to 0.95
+    map50: float | None = None  # at an IoU of 0.5
     class_iou: tuple[float | None, ...] | None = None  # for segmentation; None for a class that nothing shows
 
 
@@ -29,6 +31,8 @@ class Closeness:
     kl: float | None = None  # mean KL(reference ‖ model), in nats
     cosine: float | None = None  # the mean, between an embedding and the reference's
     neighbours: float | None = None  # percent of each input's 10 nearest that are the reference's
+    boxes_kept: float | None = None  # percent of the reference's confident boxes that the model shows too
+    box_iou: float | None = None  # the mean, over matched boxes
     max_error: float | None = None  # over all outputs
     relative_error: float | None = None  # ‖model − reference‖ / ‖reference‖
 

@@ -4,8 +4,10 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from lrx.core.errors import LrxError
+from lrx.core.tasks import Task
 from lrx.core.tensors import Array, Feeds
-from lrx.data.batch import Batch, in_step
+from lrx.data.batch import Batch, in_step, regrouped
+from lrx.evaluate.detectors import of_matched_boxes
 from lrx.evaluate.eval_model import EvalModel
 from lrx.evaluate.reference import Reference, renamed_for
 from lrx.evaluate.shapes import example_feeds, one_input_bytes
@@ -29,6 +31,8 @@ def run_side_by_side(
     eval_model: EvalModel, reference: Reference | None, batches: Iterable[Batch], context: Context
 ) -> Iterator[tuple[Batch, Outputs, Outputs | None]]:
     """Each batch, with the model's outputs and the reference's. The reference's classes are in the model's order."""
+    if eval_model.lists_boxes or (reference and reference.eval_model.lists_boxes):
+        batches = regrouped(batches, 1)
     if reference is None:
         session = Session(eval_model.model, context.device, announce=True)
         for batch in batches:
@@ -45,6 +49,8 @@ def run_side_by_side(
         if reference.class_order is not None:
             _require_named_labels(eval_model, batch, reference_batch, reference.class_order)
             theirs = _reordered(theirs, reference.eval_model, reference.class_order)
+        if eval_model.task is Task.DETECTION:
+            ours, theirs = _comparable_boxes(eval_model, reference.eval_model, ours, theirs)
         yield batch, ours, theirs
 
 
@@ -53,6 +59,16 @@ def _outputs(eval_model: EvalModel, computed: Feeds, batch: Batch) -> Outputs:
         return eval_model.without_padding(name, computed[name], batch.inputs)
 
     return Outputs(output(eval_model.head), {name: output(name) for name in eval_model.own_outputs})
+
+
+def _comparable_boxes(model: EvalModel, reference: EvalModel, ours: Outputs, theirs: Outputs) -> tuple[Outputs, ...]:
+    """Two detectors' own outputs are compared only where their rows stand for the same boxes."""
+    if model.lists_boxes and reference.lists_boxes:
+        own = of_matched_boxes(ours.own, theirs.own, ours.head, theirs.head)
+        return Outputs(ours.head, own[0]), Outputs(theirs.head, own[1])
+    if [x.shape for x in ours.own.values()] == [x.shape for x in theirs.own.values()]:
+        return ours, theirs
+    return Outputs(ours.head, {}), Outputs(theirs.head, {})
 
 
 def _paired(model: Model, reference: Reference, batches: Iterable[Batch]) -> Iterator[tuple[Batch, Batch]]:

@@ -10,7 +10,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lrx.calibration.activations import ActivationCache
 from lrx.calibration.perturbation import Downstream
 from lrx.core.errors import LrxError
 from lrx.core.tensors import Array
@@ -61,11 +60,10 @@ def _on_data(job: PairingJob, layers: Sequence[Layer], context: Context) -> Iter
     assert job.calibration is not None
     batches = job.calibration.up_to(_INPUT_BYTES)
     reserved = math.ceil(_PERTURBED_SHARE * len(batches))
-    cache = ActivationCache(job.model, [layer.input for layer in layers], batches[:reserved], context.device)
-    downstream = Downstream(job.model, layers, cache)
+    downstream = Downstream(job.model, layers, batches[:reserved], context.device)
     for index, found in enumerate(find_directions(job, layers, batches[reserved:] or batches, context)):
         losses = _losses(found.spectra[Form.CHANNEL])
-        states = list(cache.advance(index, reserved, [found.layer.output]))
+        states = list(downstream.cache.advance(index, reserved, [found.layer.output]))
         error = downstream.output_error(index, states)
         outputs = [state[found.layer.output] for state in states]
         ranks = _tested_ranks(found.layer, losses)

@@ -35,6 +35,7 @@ class Framing:
     rounds_down: bool  # half an odd margin; otherwise it goes to the even number
     spares_exact_size: bool  # whether an image that already has the size of `crop` is left as it is
     most_pixels: int  # of the resized image
+    bounded: bool = False  # whether `area` is instead the short side and the long side that images just stay within
 
 
 @dataclass(frozen=True)
@@ -101,6 +102,8 @@ def _new_sides(editor: GraphEditor, sides: gs.Tensor, framing: Framing) -> gs.Te
     area = np.array(framing.area, np.int64)
     if framing.stretch:
         return editor.constant(f"{OWN_PREFIX}stretch", area)
+    if framing.bounded:
+        return _sides_within(editor, sides, *framing.area)
     if area[0] == area[1]:
         new_sides = editor.op("Div", editor.op("Mul", sides, area), editor.op("ReduceMin", sides))
     else:
@@ -113,6 +116,17 @@ def _new_sides(editor: GraphEditor, sides: gs.Tensor, framing: Framing) -> gs.Te
     pixels = editor.op("ReduceProd", new_sides, keepdims=0)  # a thin strip would be resized to gigabytes
     too_many = editor.op("Greater", pixels, np.array(framing.most_pixels, np.int64))
     return stop_unless_zero(editor, editor.cast(too_many, np.int64), new_sides, "image_is_too_long")
+
+
+def _sides_within(editor: GraphEditor, sides: gs.Tensor, short: float, long: float) -> gs.Variable:
+    exact = editor.cast(sides, np.float64)
+    least, most = (editor.op(reduction, exact) for reduction in ("ReduceMin", "ReduceMax"))
+    short_side = editor.op("Div", editor.op("Mul", least, np.array(long, np.float64)), most)
+    short_side = editor.op("Min", short_side, np.array(short, np.float64))
+    long_side = editor.op("Div", editor.op("Mul", short_side, most), least)
+    rounded = editor.op("Max", editor.op("Round", short_side), np.array(1.0))
+    new_sides = editor.op("Where", editor.op("Equal", exact, least), rounded, long_side)
+    return editor.cast(editor.op("Where", editor.op("Equal", rounded, least), exact, new_sides), np.int64)
 
 
 def _nearest(editor: GraphEditor, pixels: gs.Tensor, sides: gs.Tensor, new_sides: gs.Tensor) -> gs.Variable:

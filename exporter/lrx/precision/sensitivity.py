@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 
-from lrx.calibration.activations import ActivationCache
 from lrx.calibration.perturbation import Downstream
 from lrx.core.tensors import Feeds
 from lrx.graph.layers import Layer
@@ -16,8 +15,8 @@ def rounding_errors(
 ) -> dict[str, float]:
     """By layer name, the squared error as a share of the output's variance. The weights are int8 either way."""
     placement = place_quantisation(model, layers)
-    cache = ActivationCache(model, [layer.input for layer in layers], batches, context.device)
-    downstream = Downstream(model, layers, cache)
+    downstream = Downstream(model, layers, batches, context.device)
+    cache = downstream.cache
     errors = {}
     for index, layer in enumerate(context.progress.track(layers, "Trying int8 in each layer")):
         states = list(cache.advance(index, len(batches), [layer.input, layer.output]))

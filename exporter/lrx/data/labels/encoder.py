@@ -57,6 +57,8 @@ class LabelEncoder:
 
     def __call__(self, values: Array, where: Where) -> Array:
         """`where` says, for a message, where a row of `values` came from."""
+        if self.task is Task.DETECTION:
+            raise LrxError(f"{where(0)}: has a label, but detection takes boxes. Give a COCO JSON file, or no labels.")
         if values.dtype.kind in "SUO":
             values = self._from_text(
                 np.char.decode(values, errors="replace") if values.dtype.kind == "S" else values, where

@@ -94,6 +94,13 @@ def upright(image: Image.Image) -> Image.Image:
     return ImageOps.exif_transpose(image)
 
 
+def upright_size(path: Path) -> tuple[int, int]:
+    """The width and height of the image as `decode` gives it. Most formats tell them without being decoded."""
+    with opened(path) as image:
+        turned = image.format != "TIFF" and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+        return (image.height, image.width) if turned else image.size
+
+
 def _white_level(image: Image.Image, title: str) -> int:
     """The largest value that a grey image of more than 8 bits can hold. Its pixels never decide that."""
     if image.mode.startswith("I;16"):

@@ -24,7 +24,10 @@ def rule_for(size: Size | None, record: Preprocessing) -> Preprocessing:
 
 def resized(image: Image.Image, size: Size | None, rule: Preprocessing, title: str) -> Image.Image:
     """Resize as `rule` says, then crop the centre to `size`, if there is one."""
-    height, width = rule.stretch or _covering(image, area_to_cover(size, rule))
+    if rule.bounds:
+        height, width = _within(image, *rule.bounds)
+    else:
+        height, width = rule.stretch or _covering(image, area_to_cover(size, rule))
     if width * height > MAX_PIXELS:
         raise LrxError(f"{title}: would be resized to {width}×{height} pixels, above the limit of {MAX_PIXELS:,}.")
     image = image.resize((width, height), Image.Resampling[interpolation(rule).upper()])
@@ -44,6 +47,8 @@ def description(size: Size | None, rule: Preprocessing) -> str:
     """What `resized` does, as the end of a sentence that starts with "Images are"."""
     if rule.stretch:
         first = f"stretched to {rule.stretch[0]}×{rule.stretch[1]}"
+    elif rule.bounds:
+        first = f"resized to a short side of {rule.bounds[0]}, or less if the long side would pass {rule.bounds[1]}"
     elif rule.cover:
         first = f"resized to cover {rule.cover[0]}×{rule.cover[1]}"
     else:
@@ -73,6 +78,14 @@ def _covering(image: Image.Image, area: Size) -> Size:
         return area[0] * image.height // short, area[0] * image.width // short
     ratio = min(image.height / area[0], image.width / area[1])
     return round(image.height / ratio), round(image.width / ratio)
+
+
+def _within(image: Image.Image, short: int, long: int) -> Size:
+    """The largest size of the image's proportions within these bounds, rounded as transformers rounds it."""
+    least, most = sorted(image.size)
+    exact = long * least / most if most / least * short > long else short
+    sides = (least, most) if round(exact) == least else (max(round(exact), 1), int(exact * most / least))
+    return sides if image.height <= image.width else (sides[1], sides[0])
 
 
 def _offset(margin: int, rule: Preprocessing) -> int:

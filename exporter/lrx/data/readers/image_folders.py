@@ -56,7 +56,7 @@ def files_under(folder: Path, prefix: str = "", above: frozenset[Path] = frozens
 
 def _labels(root: Path, names: list[str], encoder: LabelEncoder) -> Array | None:
     owners = [name.partition("/")[0] for name in names if "/" in name]
-    if not owners:
+    if not owners or encoder.task is Task.DETECTION:
         return None
     folders = sorted(set(owners))
     if len(owners) < len(names):

@@ -13,6 +13,8 @@ from lrx.pytorch.exporting.tracing.exporters import ExportJob
 
 def metadata(job: ExportJob, named: Preprocessing, task: Task | None) -> dict[str, str]:
     shapes = {name: list(tensor.shape[1:]) for name, tensor in zip(job.inputs, job.plan.traced.values(), strict=True)}
+    if (bounds := job.source.preprocessing.bounds) and job.plan.free:  # it was traced on small images, to save time
+        shapes = {name: [*shape[:-2], bounds[0], min(bounds[0] * 4 // 3, bounds[1])] for name, shape in shapes.items()}
     entries = {METADATA_KEY: _own_preprocessing(job).overridden_by(named).to_json(), SHAPES_KEY: json.dumps(shapes)}
     if tokenizer := job.source.preprocessing.tokenizer:
         entries[TOKENIZER_KEY] = tokenizer
@@ -36,6 +38,8 @@ def require_matching_sizes(named: Preprocessing, plan: ShapePlan) -> None:
     row = next(iter(reference.inputs.values())).shape[1:]
     answer = next(iter(reference.outputs.values())).shape[1:]
     outputs = {*answer[:1], *answer[-1:]} or {1}
+    if "pred_boxes" in reference.outputs:  # a detector's last logit may stand for no object
+        outputs.add(answer[-1] - 1)
     if named.classes and len(named.classes) not in outputs | ({2} if outputs == {1} else set()):
         raise LrxError(f"--classes: names {len(named.classes)} classes, but the model's output is {list(answer)}.")
     if named.columns and len(named.columns) != row.numel():

@@ -26,17 +26,17 @@ class Unsupported(Exception):
     """No record reproduces the processor. The message continues a sentence that starts with its name."""
 
 
-def matching_record(processor: Processor, channels: int) -> Preprocessing:
-    """The record that gives what `processor` gives, on images with this many channels."""
+def matching_record(processor: Processor, channels: int, *, whole_images: bool = False) -> Preprocessing:
+    """The record that gives what `processor` gives. A model that takes `whole_images` lets their sizes differ."""
     if channels not in (1, 3):
         raise Unsupported(f"takes {channels} channels, and lrx can only check a processor on grey or RGB images")
     black = processor(_image(np.zeros((48, 64, channels))))
     white = processor(_image(np.full((64, 48, channels), 255)))
-    if black.shape != white.shape:
+    keeps_proportions = black.shape != white.shape
+    if keeps_proportions and not whole_images:
         raise Unsupported("gives images whose size depends on their proportions")
     if black.ndim != 3 or len(black) != channels:
         raise Unsupported(f"gives an array of shape {list(black.shape)} for an image of {channels} channels")
-    size = (black.shape[1], black.shape[2])
     zero = black[:, :1, :1].astype(np.float64)
     step = (white[:, :1, :1] - zero) / 255
     if (step <= 0).any() or np.ptp(black, axis=(1, 2)).any():
@@ -45,15 +45,16 @@ def matching_record(processor: Processor, channels: int) -> Preprocessing:
     def levels(image: Image.Image) -> Array:
         """The processor's output with its scaling undone: [H, W, C] from 0 to 255."""
         output = processor(image)
-        if output.shape != black.shape:
+        if output.shape != black.shape and not keeps_proportions:
             raise Unsupported("gives images whose size depends on their own")
         return np.moveaxis((output - zero) / step, 0, 2)
 
-    before_crop = _size_before_crop(levels, size, channels)
-    candidates = list(_candidates(before_crop, size))
-    for probe in _probes(before_crop, channels):
+    size = None if keeps_proportions else (black.shape[1], black.shape[2])
+    sides = _size_before_crop(levels, size, channels) if size else _bounds(levels, channels)
+    candidates = list(_candidates(_crop_rules(sides, size) if size else [Preprocessing(bounds=sides)]))
+    for probe in _probes(min(sides), channels):
         expected = levels(probe)
-        candidates = [record for record in candidates if _reproduces(record, probe, expected)]
+        candidates = [record for record in candidates if _reproduces(record, probe, size, expected)]
     if not candidates:
         raise Unsupported("changes images by more than a resize, a centre crop and a scaling of each channel")
     return _with_scaling(candidates[0], zero.ravel(), step.ravel())
@@ -76,21 +77,30 @@ def _size_before_crop(levels: Processor, size: Size, channels: int) -> Size:
     return round(256 / slopes[0]), round(256 / slopes[1])
 
 
-def _candidates(estimate: Size, size: Size) -> Iterator[Preprocessing]:
-    """Every record that resizes a square image to about `estimate`, the plainest first."""
+def _bounds(levels: Processor, channels: int) -> Size:
+    """The short side that a square image gets, and the long side that a very long one gets."""
+    square, strip = (levels(_image(np.zeros((32, width, channels)))) for width in (32, 1024))
+    return square.shape[0], strip.shape[1]
+
+
+def _crop_rules(estimate: Size, size: Size) -> list[Preprocessing]:
+    """Every rule that resizes a square image to about `estimate`, the plainest first."""
     heights = [height for height in (estimate[0], estimate[0] - 1, estimate[0] + 1) if height >= size[0]]
     widths = [width for width in (estimate[1], estimate[1] - 1, estimate[1] + 1) if width >= size[1]]
     sides = [side for side in heights if side in widths]
     # For an oblong crop, `resize` names the short side of an oblong area, and not the image's.
     rules = [Preprocessing(resize=side) if size[0] == size[1] else Preprocessing(cover=(side, side)) for side in sides]
-    rules += [Preprocessing(stretch=stretch) for stretch in product(heights, widths)]
-    for rule, interpolation, rounding, order in product(rules, INTERPOLATIONS, ("down", None), (None, "bgr")):
-        yield replace(rule, interpolation=interpolation, crop_rounding=rounding, channel_order=order)
+    return rules + [Preprocessing(stretch=stretch) for stretch in product(heights, widths)]
 
 
-def _probes(before_crop: Size, channels: int) -> Iterator[Image.Image]:
+def _candidates(rules: list[Preprocessing]) -> Iterator[Preprocessing]:
+    for rule, interpolation, order in product(rules, INTERPOLATIONS, (None, "bgr")):
+        for rounding in (None,) if rule.bounds else ("down", None):
+            yield replace(rule, interpolation=interpolation, crop_rounding=rounding, channel_order=order)
+
+
+def _probes(side: int, channels: int) -> Iterator[Image.Image]:
     """Noise, which shows any shift or other filter: small, large and very long, then with each kind of margin."""
-    side = min(before_crop)
     sizes = [(47, 62), (2 * side + 5, side + side // 2), (23, 149)]
     sizes += [(side, side + extra) for extra in range(4)]
     rng = np.random.default_rng(0)
@@ -98,9 +108,10 @@ def _probes(before_crop: Size, channels: int) -> Iterator[Image.Image]:
         yield _image(rng.integers(64, 192, size=(*size, channels)))  # the libraries clip overshoot at different steps
 
 
-def _reproduces(record: Preprocessing, probe: Image.Image, expected: Array) -> bool:
-    size = (expected.shape[0], expected.shape[1])
+def _reproduces(record: Preprocessing, probe: Image.Image, size: Size | None, expected: Array) -> bool:
     pixels = np.atleast_3d(np.asarray(resized(probe, size, record, "the probe image")))
+    if pixels.shape != expected.shape:
+        return False
     difference = np.abs((pixels[:, :, ::-1] if record.channel_order == "bgr" else pixels) - expected)
     return bool(difference.max() <= _MAX_DIFFERENCE and difference.mean() <= _MAX_MEAN_DIFFERENCE)
 

@@ -11,7 +11,9 @@ from lrx.core.errors import LrxError, first_line
 from lrx.core.preprocessing import Preprocessing
 from lrx.core.tasks import Task
 from lrx.data.names import listed
+from lrx.pytorch.flat_model import parameters
 from lrx.pytorch.isolation import muted_stderr
+from lrx.pytorch.loading.hubs.transformers_detectors import as_detector
 from lrx.pytorch.loading.pickles.unpickle import untrusted
 from lrx.pytorch.loading.torch_model import TorchModel
 
@@ -48,13 +50,16 @@ def from_folder(folder: Path, config: Mapping[str, Any], trust: bool) -> TorchMo
     )
 
     with muted_stderr():
-        return with_processors(source, folder, trust)
+        source = with_processors(source, folder, trust)
+    return as_detector(source) if source.task is Task.DETECTION else source
 
 
 def _task(module: Any, config: Mapping[str, Any]) -> Task | None:
     name = type(module).__name__
     if _CLASSIFIER.search(name):
         return _TASKS.get(config.get("problem_type", ""))
+    if name.endswith("ForObjectDetection") and "input_ids" not in parameters(module):
+        return Task.DETECTION
     if _PER_TOKEN.search(name):
         return Task.TOKENS
     headless = type(module).__module__.startswith("transformers.") and name.endswith("Model")

@@ -10,6 +10,7 @@ import transformers
 from PIL import Image
 
 from lrx.core.errors import LrxError, first_line
+from lrx.core.tasks import Task
 from lrx.core.tensors import Array
 from lrx.pytorch.flat_model import parameters
 from lrx.pytorch.loading.hubs.image_processors import Unsupported, matching_record
@@ -119,7 +120,7 @@ def _with_image_processor(source: TorchModel, folder: Path, trust: bool) -> Torc
             raise Unsupported(f"fails on an image of {image.height}×{image.width} ({first_line(error)})") from error
 
     try:
-        record = matching_record(pixel_values, channels)
+        record = matching_record(pixel_values, channels, whole_images=source.task is Task.DETECTION)
     except Unsupported as reason:
         return replace(source, unsupported=f"its image processor, {type(processor).__name__}, {reason}")
     return replace(source, preprocessing=source.preprocessing.overridden_by(record))
