@@ -39,9 +39,10 @@ def match(boxes: Array, reference: Array) -> Matches:
     theirs_sure = reference[theirs, SCORE] >= CONFIDENT
     ious = _ious(boxes[ours], reference[theirs])
     sure = ours_sure[:, None].astype(int) + theirs_sure
-    possible = (boxes[ours, None, CLASS] == reference[theirs, CLASS]) & (ious >= LEAST_IOU) & (sure > 0)
+    possible = (boxes[ours, None, CLASS] == reference[theirs, CLASS]) & (ious >= LEAST_IOU)
     i, j = linear_sum_assignment(np.where(possible, ious + sure, 0), maximize=True)
-    i, j = i[possible[i, j]], j[possible[i, j]]
+    counted = possible[i, j] & (sure[i, j] > 0)
+    i, j = i[counted], j[counted]
     lost = int(theirs_sure.sum() - theirs_sure[j].sum())
     added = int(ours_sure.sum() - ours_sure[i].sum())
     return Matches(ours[i], theirs[j], ious[i, j], int(theirs_sure.sum()), lost, added)
