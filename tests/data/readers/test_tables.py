@@ -24,7 +24,7 @@ def read(tmp_path):
 
 
 def test_standardization_matches_scikit_learn(tmp_path, monkeypatch):
-    monkeypatch.setattr("lrx.data.readers.tables.BLOCK_CELLS", 28)
+    monkeypatch.setattr("lrx.data.tabular.numeric_tables.BLOCK_CELLS", 28)
     table = np.random.default_rng(0).normal([1e9, 0.1, -3, 50], [2, 0, 0.01, 9], (200, 4))
     np.savetxt(tmp_path / "t.csv", table, delimiter=",", header="a,b,c,y")
     stored = standardization(tmp_path / "t.csv", "Y")
@@ -133,7 +133,7 @@ def test_mistakes_in_a_table_are_named(read, text, named, message):
 
 @pytest.mark.parametrize("odd", ["7,8,9", '"7",8,9', "\n7,8,9", "# a note\n7,8,9", " 7 , 8 ,9,", ",,\n7,8,9"])
 def test_an_odd_line_far_down_a_table_changes_nothing(tmp_path, monkeypatch, odd):
-    monkeypatch.setattr("lrx.data.readers.tables.BLOCK_CELLS", 1)
+    monkeypatch.setattr("lrx.data.tabular.numeric_tables.BLOCK_CELLS", 1)
     rows = np.random.default_rng(0).integers(100, size=(301, 3))
     rows[250] = 7, 8, 9
     lines = ["a,b,y", *(",".join(map(str, row)) for row in rows), "Total,1,1"]

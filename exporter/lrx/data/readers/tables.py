@@ -1,6 +1,6 @@
 """Tables: one input on each line, and a number or a category in each column."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from itertools import islice
 from pathlib import Path
 
@@ -9,20 +9,21 @@ import numpy as np
 from lrx.core.errors import LrxError
 from lrx.core.features import features_named
 from lrx.core.progress import note
+from lrx.core.tasks import Task
 from lrx.core.tensors import Array
 from lrx.data.batch import Batch, Rows, row_names
+from lrx.data.labels.encoder import LabelEncoder
 from lrx.data.names import listed
 from lrx.data.readers.context import ReadContext
-from lrx.data.readers.disk_arrays import spool
+from lrx.data.readers.disk_arrays import StoredArray, spool
 from lrx.data.readers.limiting import is_mixed
+from lrx.data.tabular.columns import Block, Column, joined_column
 from lrx.data.tabular.grid import SAMPLE_ROWS
 from lrx.data.tabular.index_columns import numbers_rows
 from lrx.data.tabular.numbers import all_plain, plain
 from lrx.data.tabular.numeric_tables import NumericTable, open_table
 from lrx.data.tabular.totals import UnmarkedTotals
 
-BLOCK_CELLS = 1 << 16
-_FEWEST_ROWS = 64  # in a block, whose columns are converted one by one
 _FEWEST_LABELS = 1000  # that --limit looks at, to see whether a table is sorted
 
 
@@ -41,25 +42,42 @@ def table_rows(path: Path, context: ReadContext) -> Rows:
         raise LrxError(
             f"{path}: has {len(features.sources)} feature columns ({names}), but the model takes {wanted}. {way_out}"
         )
-    first = table.numbers(next(table.blocks(1, limit=1)), columns)
+    first = table.numbers(next(table.blocks(limit=1)), columns)
     adapter.from_table(features.of(first), ("0",))  # refuse before the long read
-    lines, texts = _label_cells(table, label, context)
-    kept = context.kept(len(texts), [texts]) if texts else None
-    needed = context.limit if kept is None or context.limit is None else max(context.limit, int(kept[-1]) + 1)
-    cells = spool(number_blocks(table, columns, needed), (len(columns),), np.dtype(np.float64))
-    chosen = np.arange(len(cells)) if kept is None else kept
-    labels = None
-    if context.encoder and texts:
-        column = np.array(texts, object)[:, None]
-        labels = context.encoder.from_file(column, lambda row: f"{path}: line {lines[row]}")
+    cells, chosen, labels = _cells_and_labels(table, columns, label, context)
 
     def read(places: Array) -> list[Batch]:
         rows = chosen[places]
-        names = row_names(rows)
+        names = row_names(rows.tolist())
         feed = adapter.from_table(features.of(cells[rows]), names)
         return [Batch({adapter.spec.name: feed}, None if labels is None else labels[rows], names)]
 
     return Rows(len(chosen), labels is not None, read)
+
+
+def _cells_and_labels(
+    table: NumericTable, columns: list[int], label: int | None, context: ReadContext
+) -> tuple[StoredArray, Array, Array | None]:
+    """The features' cells, the numbers of the rows that --limit keeps, and the labels if the job uses them."""
+    encoder = context.encoder
+    found: list[Block] = []  # of the labels alone
+    kept = None
+    needed = context.limit
+    if label is not None and context.limit:
+        found.append(_labels_for_limit(table, label, context.limit))
+        kept = context.kept(len(found[0].lines), [found[0].columns[0].values.astype(str)])
+        needed = max(context.limit, int(kept[-1]) + 1)
+
+    def blocks() -> Iterator[Array]:
+        texts = [] if encoder and encoder.task is Task.REGRESSION else [label]  # 007 may be the name of a class
+        for block, values in number_blocks(table, columns, needed, texts):
+            if encoder and label is not None and kept is None:
+                found.append(Block(block.lines, [_plain_labels(block.columns[label], table.decimal_mark)]))
+            yield values
+
+    cells = spool(blocks(), (len(columns),), np.dtype(np.float64))
+    labels = _encoded(found, encoder, table.path) if encoder and found else None
+    return cells, np.arange(len(cells)) if kept is None else kept, labels
 
 
 def feature_columns(
@@ -100,42 +118,47 @@ def _index_columns(table: NumericTable) -> int:
     return 0
 
 
-def number_blocks(table: NumericTable, columns: list[int], limit: int | None = None) -> Iterator[Array]:
-    """Those columns of the first `limit` rows, in blocks."""
+def number_blocks(
+    table: NumericTable, columns: list[int], limit: int | None = None, texts: Collection[int | None] = ()
+) -> Iterator[tuple[Block, Array]]:
+    """The table's `blocks`, each with the numbers in those columns."""
     left_out: list[int] = []
     unmarked = UnmarkedTotals(len(columns))
     last_line = 0
     count = 0
-    for block in table.blocks(_block_rows(table), limit, left_out):
+    for block in table.blocks(limit, left_out, texts):
         values = table.numbers(block, columns)
         unmarked.add(values)
         last_line = block.lines[-1]
         count += len(block.lines)
-        yield values
+        yield block, values
     if count != limit:  # otherwise the last row read need not be the table's
         unmarked.refuse_if_found(table.path, last_line)
     if left_out:
         note(f"{table.path}: the totals on line {listed(left_out)} are not inputs, so they are left out.")
 
 
-def _block_rows(table: NumericTable) -> int:
-    return max(_FEWEST_ROWS, BLOCK_CELLS // len(table.layout.names))
-
-
-def _label_cells(table: NumericTable, column: int | None, context: ReadContext) -> tuple[list[int], list[str]]:
-    """The rows' lines and labels, as far as the job or --limit has a use for them."""
-    lines: list[int] = []
-    texts: list[str] = []
-    if column is None or not (context.encoder or context.limit):
-        return lines, texts
-    if not context.limit:
-        for block in table.blocks(_block_rows(table)):
-            lines += block.lines
-            texts += all_plain(block.column(column), table.decimal_mark)
-        return lines, texts
+def _labels_for_limit(table: NumericTable, column: int, limit: int) -> Block:
+    """The labels that --limit chooses among: the first, or all if they are sorted."""
+    lines = []
+    texts = []
     for row in table.rows():
         lines.append(row.line)
         texts.append(plain(row.cells[column], table.decimal_mark))
-        if len(texts) == max(context.limit + 1, _FEWEST_LABELS) and is_mixed(texts):
-            return lines[: context.limit], texts[: context.limit]
-    return lines, texts
+        if len(texts) == max(limit + 1, _FEWEST_LABELS) and is_mixed(texts):
+            return Block(np.array(lines[:limit]), [Column.of(texts[:limit])])
+    return Block(np.array(lines), [Column.of(texts)])
+
+
+def _plain_labels(column: Column, decimal_mark: str) -> Column:
+    if not column.is_text:
+        return column
+    return Column(np.array(all_plain(column.values.tolist(), decimal_mark), object), column.places)
+
+
+def _encoded(blocks: list[Block], encoder: LabelEncoder, path: Path) -> Array:
+    lines = np.concatenate([block.lines for block in blocks])
+    values, places = joined_column([block.columns[0] for block in blocks])
+    first_lines = np.full(len(values), lines[-1])
+    np.minimum.at(first_lines, places, lines)
+    return encoder.from_file(values[:, None], lambda value: f"{path}: line {first_lines[value]}")[places]

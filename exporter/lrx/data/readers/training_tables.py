@@ -12,10 +12,10 @@ from lrx.core.features import Categories, features_named
 from lrx.core.files import PathLike
 from lrx.core.preprocessing import Preprocessing
 from lrx.core.tensors import Array
-from lrx.data.readers.tables import BLOCK_CELLS, feature_columns, number_blocks
+from lrx.data.readers.tables import feature_columns, number_blocks
 from lrx.data.tabular.grid import SAMPLE_ROWS
 from lrx.data.tabular.numbers import looks_numeric, number
-from lrx.data.tabular.numeric_tables import NumericTable, is_value, open_table
+from lrx.data.tabular.numeric_tables import BLOCK_CELLS, NumericTable, is_value, open_table
 
 MOST_CATEGORIES = 1000  # of one column
 
@@ -47,7 +47,7 @@ def standardization(
 
     def blocks() -> Iterator[Array]:
         rows = max(1, BLOCK_CELLS // len(features.sources))
-        for block in number_blocks(table, [*places, label] if numeric and label is not None else places):
+        for _, block in number_blocks(table, [*places, label] if numeric and label is not None else places):
             for part in np.split(block, range(rows, len(block), rows)):
                 yield np.hstack([features.of(part[:, : len(places)]), part[:, len(places) :]])
 
@@ -72,9 +72,9 @@ def _is_text(cells: list[str]) -> bool:
 def _categories(table: NumericTable, columns: dict[str, int]) -> dict[str, list[str]]:
     """Each column's values, sorted as pandas and scikit-learn sort them."""
     values: dict[str, set[str]] = {name: set() for name in columns}
-    for row in table.rows() if columns else ():
+    for block in table.blocks(texts=columns.values()) if columns else ():
         for name, place in columns.items():
-            values[name].add(row.cells[place])
+            values[name].update(block.columns[place].values)
             if len(values[name]) > MOST_CATEGORIES:
                 raise LrxError(
                     f"{table.path}: the column {name!r} has more than {MOST_CATEGORIES:,} different values, too many "

@@ -2,12 +2,14 @@
 
 import csv
 import re
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from itertools import islice, tee
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TextIO
 
 from lrx.core.errors import LrxError
 from lrx.core.files import existing_file
@@ -40,6 +42,7 @@ class Row(NamedTuple):
 class Grid:
     path: Path
     separator: str | None = None  # a space stands for any blanks; with None, each line of a text file is one cell
+    first_line: int = 1  # of a text file; the lines above it are passed over
 
     def rows(self) -> Iterator[Row]:
         """The rows that hold anything, without blanks around their cells or empty cells at their end."""
@@ -56,17 +59,43 @@ class Grid:
     def sample(self) -> list[Row]:
         return list(islice(self.rows(), SAMPLE_ROWS))
 
+    def pieces(self, first_line: int, characters: int) -> Iterator[str]:
+        """A text file from that line on, in pieces of whole lines."""
+        with self._opened(first_line) as file:
+            while text := file.read(characters):
+                yield text + file.readline()
+
+    @cached_property
+    def _encoding(self) -> str:
+        return _encoding_of(self.path)
+
+    @contextmanager
+    def _opened(self, first_line: int) -> Iterator[TextIO]:
+        try:
+            with self.path.open(encoding=self._encoding) as file:
+                deque(islice(file, first_line - 1), maxlen=0)
+                yield file
+        except UnicodeError:
+            raise LrxError(
+                f"{self.path}: is not text in UTF-8, UTF-16 or Windows-1252 throughout. "
+                "Save it as UTF-8 (in a spreadsheet, 'CSV UTF-8')."
+            ) from None
+
+    def _lines(self) -> Iterator[str]:
+        with self._opened(self.first_line) as file:
+            yield from file
+
     def _split_lines(self) -> Iterator[tuple[int, list[str]]]:
         """Uses `csv`, because pandas and pyarrow let a stray quote swallow the rows below it without an error."""
         if self.separator is None:
-            yield from enumerate(([line] for line in text_lines(self.path)), 1)
+            yield from enumerate(([line] for line in self._lines()), self.first_line)
             return
-        lines, again = tee(text_lines(self.path))
+        lines, again = tee(self._lines())
         reader = _csv_reader(lines, self.separator)
-        line = 1
+        line = self.first_line
         try:
             for cells in reader:
-                spanned = list(islice(again, reader.line_num - line + 1))
+                spanned = list(islice(again, reader.line_num - line + self.first_line))
                 if len(spanned) > 1:
                     next(_csv_reader(spanned, self.separator, strict=True))
                 yield line, cells
@@ -106,18 +135,7 @@ def _csv_reader(lines: Iterable[str], separator: str, *, strict: bool = False) -
     return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
 
 
-def text_lines(path: Path) -> Iterator[str]:
-    try:
-        with path.open(encoding=_encoding(path)) as file:
-            yield from file
-    except UnicodeError:
-        raise LrxError(
-            f"{path}: is not text in UTF-8, UTF-16 or Windows-1252 throughout. "
-            "Save it as UTF-8 (in a spreadsheet, 'CSV UTF-8')."
-        ) from None
-
-
-def _encoding(path: Path) -> str:
+def _encoding_of(path: Path) -> str:
     """chardet's verdict. A file may be too large to load, so it is shown the part where plain ASCII ends."""
     import chardet
 

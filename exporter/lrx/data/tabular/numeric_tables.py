@@ -1,6 +1,6 @@
 """A grid as a table of numbers: its header, its decimal mark, and its cells as float64."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import chain, islice
@@ -14,13 +14,16 @@ from lrx.core.progress import note
 from lrx.core.tensors import Array
 from lrx.data.names import folded, listed
 from lrx.data.tabular.categories import CategoryIndex
+from lrx.data.tabular.columns import Block, Column
 from lrx.data.tabular.csv_layout import Layout, find_layout
 from lrx.data.tabular.grid import SAMPLE_ROWS, Row, open_grid
 from lrx.data.tabular.numbers import decimal_mark, is_truth_value, looks_numeric, number, numbers
-from lrx.data.tabular.plain_blocks import Block, plain_blocks
+from lrx.data.tabular.plain_blocks import plain_blocks
 from lrx.data.tabular.totals import without_totals
 from lrx.data.tabular.typed_files import has_typed_cells, is_parquet
 
+BLOCK_CELLS = 1 << 16
+_FEWEST_ROWS = 64  # in a block, whose columns are converted one by one
 _MISSING = ("NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "?", "inf", "-inf")
 
 
@@ -49,30 +52,32 @@ class NumericTable:
                 )
             yield Row(row.line, row.cells + [""] * missing) if missing else row
 
-    def blocks(self, size: int, limit: int | None = None, totals: list[int] | None = None) -> Iterator[Block]:
-        """The first `limit` of `rows`, `size` at a time."""
-        line = self.layout.first_line
+    def blocks(
+        self, limit: int | None = None, totals: list[int] | None = None, texts: Collection[int | None] = ()
+    ) -> Iterator[Block]:
+        """The first `limit` of `rows`, many at a time. Categories, and the columns at the places `texts`, stay text."""
+        layout = self.layout
         if limit is None:
-            for block in plain_blocks(self.layout, size, set(chain(*self.categories.values()))):
+            known = set(chain(*self.categories.values()))
+            for block in plain_blocks(self.layout, self.decimal_mark, {*self._indexes, *texts}, known):
                 if block is None:
                     break
-                line = block.lines[-1] + 1
+                layout = replace(layout, grid=replace(layout.grid, first_line=int(block.lines[-1]) + 1))
                 yield block
             else:
                 return
-        rest = islice(replace(self, layout=replace(self.layout, first_line=line)).rows(totals), limit)
-        while rows := list(islice(rest, size)):
-            yield Block([row.line for row in rows], [cell for row in rows for cell in row.cells])
+        rest = islice(replace(self, layout=layout).rows(totals), limit)
+        while rows := list(islice(rest, max(_FEWEST_ROWS, BLOCK_CELLS // len(layout.names)))):
+            lines, cells = zip(*rows, strict=True)
+            yield Block(np.array(lines), [Column.of(column) for column in zip(*cells, strict=True)])
 
     def numbers(self, block: Block, columns: Sequence[int]) -> Array:
         """Those cells as float64 [rows, columns]. A category is given as its number."""
-        values = np.empty((len(block.lines), len(columns)))
-        for place, column in enumerate(columns):
-            cells = block.column(column)
-            index = self._indexes.get(column)
-            values[:, place] = index.numbers(cells) if index else numbers(cells, self.decimal_mark)
-        for row, place in np.argwhere(~np.isfinite(values))[:1]:
-            cell = block.column(columns[place])[row]
+        values = np.array([self._numbers_in(block.columns[place], place) for place in columns]).T
+        if not np.isfinite(values).all():
+            row, place = np.argwhere(~np.isfinite(values))[0]
+            column = block.columns[columns[place]]
+            cell = column.values[column.places[row]]
             if cell and (index := self._indexes.get(columns[place])):
                 raise LrxError(
                     f"{self.path}: line {block.lines[row]}, column {self.layout.names[columns[place]]!r} has "
@@ -86,6 +91,13 @@ class NumericTable:
                 "Correct the cell, remove its line or column, or name a column of labels with --target."
             )
         return values
+
+    def _numbers_in(self, column: Column, place: int) -> Array:
+        if not column.is_text:
+            return column.values
+        cells = column.values.tolist()
+        index = self._indexes.get(place)
+        return np.take(index.numbers(cells) if index else numbers(cells, self.decimal_mark), column.places)
 
 
 def open_table(path: Path, expected: Sequence[str], categories: Categories | None = None) -> NumericTable:
@@ -106,9 +118,19 @@ def open_table(path: Path, expected: Sequence[str], categories: Categories | Non
         )
     if any(map(is_value, layout.header)) and not is_parquet(path) and not _names_any(layout.header, expected):
         note(f"{path}: the row {listed(layout.header, 5)} is taken as the header. If it is data, add one above it.")
-    # In a workbook, 1.234 is never a thousand. Only numbers that are stored as text can have decimal commas.
-    points = has_typed_cells(path) and any("." in cell and looks_numeric(cell) for row in data for cell in row.cells)
-    return NumericTable(path, layout, "." if points else decimal_mark(layout.rows(), path), categories)
+    return NumericTable(path, layout, _decimal_mark(layout, data), categories)
+
+
+def _decimal_mark(layout: Layout, sample: list[Row]) -> str:
+    grid = layout.grid
+    if has_typed_cells(grid.path):
+        # In a workbook, 1.234 is never a thousand. Only numbers that are stored as text can have decimal commas.
+        settled = any("." in cell and looks_numeric(cell) for row in sample for cell in row.cells)
+    else:
+        # A table of whole numbers has no mark, which takes long to find out cell by cell.
+        signs = '."' if grid.separator == "," else ".,"
+        settled = not any(sign in text for text in grid.pieces(layout.first_line, BLOCK_CELLS) for sign in signs)
+    return "." if settled else decimal_mark(layout.rows(), grid.path)
 
 
 def is_value(cell: str) -> bool:
