@@ -120,10 +120,11 @@ def export(
         preprocessing = named if standardize is None else _standardized(standardize, named, kind)
         with stage("Starting PyTorch"):
             from lrx.pytorch import stages
+            from lrx.pytorch.exporting.inputs.examples import InputOptions
             from lrx.pytorch.flat_model import reproducible
             from lrx.pytorch.loading.torch_model import LoadOptions
 
-        input_options = stages.InputOptions(arrays, input_shape, free_axes, fixed_batch, output_name)
+        input_options = InputOptions(arrays, input_shape, free_axes, fixed_batch, output_name, kind)
         with user_modules_forgotten(arch), reproducible(seed):
             source = stages.load_model(model, LoadOptions(arch, arch_args or {}, key, trust), preprocessing)
             with source.stand_ins.refusing_reads():

@@ -16,8 +16,12 @@ from lrx.core.tasks import Task
 from lrx.graph.files import save
 from lrx.graph.model import Model
 from lrx.graph.names import UniqueNames
+from lrx.pytorch.exporting.detectors.cut_detector import CutDetector
+from lrx.pytorch.exporting.detectors.detector_graph import joined, with_early_stopping
+from lrx.pytorch.exporting.detectors.detector_inputs import detector_plan, require_class_count, require_detector_options
+from lrx.pytorch.exporting.detectors.verify_detector import require_running, verify_cut
 from lrx.pytorch.exporting.inputs.batch_axis import require_independent_rows
-from lrx.pytorch.exporting.inputs.examples import choose_example
+from lrx.pytorch.exporting.inputs.examples import InputOptions, choose_example
 from lrx.pytorch.exporting.inputs.free_axes import shape_plans
 from lrx.pytorch.exporting.inputs.shape_plan import ShapePlan
 from lrx.pytorch.exporting.inputs.transformers_inputs import with_processor_inputs
@@ -30,19 +34,9 @@ from lrx.pytorch.exporting.tidying.weights import with_plain_weights, with_separ
 from lrx.pytorch.exporting.tracing.exporters import OPSET, Exporter, ExportJob, TracedGraph, exporters_for
 from lrx.pytorch.exporting.verify import Mismatch, verify_file, verify_recorded
 from lrx.pytorch.flat_model import FlatModel
+from lrx.pytorch.loading.hubs.torchvision_detectors import is_detector
 from lrx.pytorch.loading.load import load
 from lrx.pytorch.loading.torch_model import LoadOptions, TorchModel
-
-
-@dataclass(frozen=True)
-class InputOptions:
-    """What the user said about the model's inputs and outputs."""
-
-    example: Any
-    shape: Sequence[int] | None
-    free_axes: Sequence[int] | None
-    fixed_batch: int | None
-    output_name: str | None = None  # of the output to put first
 
 
 @dataclass(frozen=True)
@@ -75,6 +69,8 @@ def load_model(model: Any, options: LoadOptions, preprocessing: Preprocessing) -
 def choose_inputs(source: TorchModel, options: InputOptions, preprocessing: Preprocessing) -> ChosenInputs:
     """Run the model in PyTorch, to find its input shapes and the outputs that the export must reproduce."""
     with stage("Running it in PyTorch"):
+        if is_detector(source.module):
+            return _detector_inputs(source, options, preprocessing)
         example = choose_example(source, options.example, options.shape, options.fixed_batch)
         example = with_processor_inputs(source, example, from_user=options.example is not None)
         model = FlatModel(source.module, list(example.inputs), options.output_name)
@@ -86,6 +82,15 @@ def choose_inputs(source: TorchModel, options: InputOptions, preprocessing: Prep
             return ChosenInputs(model, plans, example.assumptions)
         verify_recorded(model, example, source.architecture)
     return ChosenInputs(model, plans, (*example.assumptions, "The model reproduces the outputs in the example."))
+
+
+def _detector_inputs(source: TorchModel, options: InputOptions, preprocessing: Preprocessing) -> ChosenInputs:
+    require_detector_options(options, preprocessing, source.architecture)
+    model = CutDetector(source.module)
+    plan = detector_plan(source, model, options.example, options.shape)
+    require_class_count(preprocessing, plan)
+    remark = "The file takes one image of any size, with pixels from 0 to 1, and resizes and normalises it itself."
+    return ChosenInputs(model, [plan], (remark,))
 
 
 def _require_output(name: str | None, source: TorchModel, plan: ShapePlan) -> None:
@@ -153,6 +158,7 @@ def tidy(traced: TracedGraph, job: ExportJob) -> Model:
         model = with_constants_folded(model, keep=tied)
         model = without_added_biases(model, traced.owners)
         model = with_separate_statistics(model)
+        model = with_early_stopping(model) if isinstance(job.model, CutDetector) else model
         model = with_declared_shapes(model, job)
         return without_debug_info(model)
 
@@ -165,7 +171,12 @@ def verify_and_write(model: Model, job: ExportJob, output: Path) -> Written:
     """The file is verified under a temporary name, so `output` is only ever replaced by a correct model."""
     errors: list[float] = []
     with stage("Verifying against PyTorch"):
-        save(model, output, verify=lambda staged: errors.append(verify_file(staged, job)))
+        if isinstance(job.model, CutDetector):
+            errors.append(verify_cut(model, job.plan))
+            model = joined(model)
+            save(model, output, verify=lambda staged: require_running(staged, job.plan))
+        else:
+            save(model, output, verify=lambda staged: errors.append(verify_file(staged, job)))
     return Written(model, job, errors[0])
 
 
@@ -187,6 +198,8 @@ def first_verified(
 
 def size_assumptions(job: ExportJob, inputs: ChosenInputs, options: InputOptions) -> list[str]:
     """The sizes that ended up fixed or free although the user did not ask for it."""
+    if isinstance(job.model, CutDetector):
+        return []
     assumptions = []
     if job.plan.fixed_batch and not options.fixed_batch:
         assumptions.append(

@@ -12,6 +12,7 @@ from torch.nn import functional as F
 
 from lrx.pytorch.torch_internals import NormBase
 
+NO_EPSILON = 1e-30  # stands for 0, which batch_norm refuses
 _TENSORS = ("running_mean", "running_var", "weight", "bias")
 
 
@@ -37,7 +38,7 @@ def _epsilon(layer: Any) -> float | None:
         images = layer.running_mean[:, None, None] + deviations * (layer.running_var[:, None, None] + 1e-5).sqrt()
         with torch.no_grad():
             expected = layer.forward(images.clone())
-            for eps in (getattr(layer, "eps", 1e-5), 1e-12):  # the second stands for none, which batch_norm refuses
+            for eps in (getattr(layer, "eps", 1e-5), NO_EPSILON):
                 if eps > 0 and torch.allclose(_batch_norm(layer, images, eps), expected, rtol=1e-4, atol=1e-4):
                     return float(eps)
     except Exception:  # it takes other inputs, so it is some other layer

@@ -15,7 +15,14 @@ from lrx.pytorch.loading import saved_programs
 from lrx.pytorch.loading.checkpoints import StateDict, find_model
 from lrx.pytorch.loading.construct import construct
 from lrx.pytorch.loading.file_formats import FileFormat, damaged, identify
-from lrx.pytorch.loading.hubs import hub_names, sentence_models, timm_models, torchvision_models, transformers_models
+from lrx.pytorch.loading.hubs import (
+    hub_names,
+    sentence_models,
+    timm_models,
+    torchvision_detectors,
+    torchvision_models,
+    transformers_models,
+)
 from lrx.pytorch.loading.pickles.stand_ins import StandInWatch
 from lrx.pytorch.loading.pickles.unpickle import require_plain_names, unpickle
 from lrx.pytorch.loading.prepare_module import class_name, prepare, private_copy, unwrapped
@@ -28,7 +35,7 @@ def load(model: PathLike | nn.Module, options: LoadOptions) -> TorchModel:
     source = _load(model, options)
     if source.program is not None:
         return source
-    return replace(source, assumptions=source.assumptions + prepare(source.module))
+    return torchvision_detectors.described(replace(source, assumptions=source.assumptions + prepare(source.module)))
 
 
 def _load(model: PathLike | nn.Module, options: LoadOptions) -> TorchModel:
@@ -104,10 +111,18 @@ def _with_architecture(state: StateDict, path: Path, code: UserCode | None, opti
         return TorchModel(module, options.arch, remarks)
     if options.arch.startswith("timm:"):
         return timm_models.build(options.arch.removeprefix("timm:"), state, options.arch_args)
+    torchvision_models.require_known(options.arch)
+    if options.arch.startswith(torchvision_detectors.NAMES):
+        return torchvision_detectors.build(options.arch, state, options.arch_args, path)
     return torchvision_models.build(options.arch, state, options.arch_args)
 
 
 def _recognised(state: StateDict, path: Path, options: LoadOptions) -> TorchModel:
+    if torchvision_detectors.looks_like_detector(state):
+        raise LrxError(
+            f"{path}: holds the weights of a detector, and several of torchvision's have the same ones. "
+            "Name its builder, as in --arch fasterrcnn_resnet50_fpn, or your own: --arch FILE.py:CALLABLE."
+        )
     source = torchvision_models.recognise(state, options.arch_args)
     if source is None:
         folder = f" For a Hugging Face model, name its folder: {path.parent}" * path.with_name("config.json").exists()

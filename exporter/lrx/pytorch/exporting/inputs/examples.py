@@ -10,6 +10,7 @@ import torch
 from torch import nn
 
 from lrx.core.errors import LrxError, first_line
+from lrx.core.tasks import Task
 from lrx.pytorch.exporting.inputs.batch_axis import batch_size, layouts
 from lrx.pytorch.exporting.inputs.infer_shape import infer_shape, random_input
 from lrx.pytorch.exporting.inputs.shape_plan import BatchAxes, resized_batch, try_reference_run
@@ -20,6 +21,18 @@ Arrays = dict[str, Any]  # NumPy arrays or tensors, of any length
 
 _ROWS = 8
 _OUTPUT = re.compile(r"output(_\w+)?")
+
+
+@dataclass(frozen=True)
+class InputOptions:
+    """What the user said about the model's inputs and outputs."""
+
+    example: Any
+    shape: Sequence[int] | None
+    free_axes: Sequence[int] | None
+    fixed_batch: int | None
+    output_name: str | None = None  # of the output to put first
+    task: Task | None = None
 
 
 @dataclass(frozen=True)
@@ -42,7 +55,7 @@ def choose_example(
 ) -> Example:
     """`arrays` is an array, a row of them or a mapping, if the user gave any."""
     if arrays is not None:
-        return _from_arrays(source.module, _named(arrays), fixed_batch)
+        return _from_arrays(source.module, named_arrays(arrays), fixed_batch)
     if source.example is not None and (shape is None or source.program is not None):
         ignored = (
             ()
@@ -70,7 +83,7 @@ def as_tensor(array: Any) -> torch.Tensor:
     return tensor.float() if tensor.is_floating_point() else tensor
 
 
-def _named(arrays: Any) -> Arrays:
+def named_arrays(arrays: Any) -> Arrays:
     if isinstance(arrays, tuple | list):
         arrays = {f"input_{index}": array for index, array in enumerate(arrays)}
     named = arrays if isinstance(arrays, Mapping) else {"input": arrays}

@@ -21,6 +21,7 @@ from lrx.pytorch.exporting.tidying.weights import store
 from lrx.pytorch.exporting.tracing.traceable_model import PREFIX, traceable
 from lrx.pytorch.flat_model import FlatModel
 from lrx.pytorch.isolation import muted_stderr
+from lrx.pytorch.loading.hubs.torchvision_detectors import is_detector
 from lrx.pytorch.loading.torch_model import TorchModel
 from lrx.pytorch.torch_internals import tracer_log_muted
 
@@ -52,11 +53,9 @@ def exporters_for(source: TorchModel) -> list[Exporter]:
     """The exporters that take `source`, fastest first."""
     if source.program is not None:
         return [export_with_torch_export]
-    return (
-        [export_with_tracer]
-        if isinstance(source.module, torch.jit.ScriptModule)
-        else [export_with_tracer, export_with_torch_export]
-    )
+    if isinstance(source.module, torch.jit.ScriptModule) or is_detector(source.module):
+        return [export_with_tracer]
+    return [export_with_tracer, export_with_torch_export]
 
 
 def export_with_tracer(job: ExportJob) -> TracedGraph:

@@ -48,8 +48,7 @@ _FAMILIES = {
 }
 
 
-def build(name: str, state: StateDict, arguments: Mapping[str, Any]) -> TorchModel:
-    """torchvision's `name`, holding `state`."""
+def require_known(name: str) -> None:
     from torchvision import models
 
     if name not in (known := models.list_models()):
@@ -58,6 +57,12 @@ def build(name: str, state: StateDict, arguments: Mapping[str, Any]) -> TorchMod
             f"--arch {name}: torchvision has no such model.{close} "
             "The other forms are timm:NAME, FILE.py:CALLABLE and PACKAGE.MODULE:CALLABLE."
         )
+
+
+def build(name: str, state: StateDict, arguments: Mapping[str, Any]) -> TorchModel:
+    """torchvision's `name`, holding `state`."""
+    from torchvision import models
+
     options = _options(name, state) | dict(arguments)
 
     def skeleton(**sized: int) -> nn.Module:
@@ -105,7 +110,7 @@ def _options(name: str, state: StateDict) -> dict[str, Any]:
         return {"init_weights": False, "aux_logits": bool(parts & {"aux1", "AuxLogits"})}
     if name.startswith(("fcn_", "deeplabv3_")):
         return {"weights_backbone": None, "aux_loss": "aux_classifier" in parts}
-    if name.startswith(("lraspp_", "fasterrcnn_", "maskrcnn_", "keypointrcnn_", "retinanet_", "fcos_", "ssd")):
+    if name.startswith("lraspp_"):
         return {"weights_backbone": None}
     positions = [tensor for key, tensor in state.items() if key.endswith("encoder.pos_embedding")]
     if name.startswith("vit_") and positions:

@@ -1,7 +1,8 @@
 """What a pickle may name without --trust.
 
-torch's restricted unpickler calls any allowed global with arguments from the file. So only Module classes, activations
-and the hooks that recompute a weight are admitted as themselves. The bookkeeping of a training run gets stand-ins.
+torch's restricted unpickler calls any allowed global with arguments from the file. So only Module classes, activations,
+the hooks that recompute a weight and a detector's box arithmetic are admitted as themselves. The bookkeeping of a
+training run gets stand-ins.
 """
 
 import importlib
@@ -22,10 +23,13 @@ _WEIGHT_HOOKS = re.compile(
     r"torch\.nn\.utils\.(weight_norm\.WeightNorm"
     r"|prune\.(PruningContainer|Identity|CustomFromMask|(Random|L1)Unstructured|(Random|Ln)Structured))"
 )
+# A detector's helpers that hold only numbers. Those that only its training uses are bookkeeping.
+_DETECTOR_HELPERS = re.compile(r"torchvision\.(models\.detection\._utils\.Box(Linear)?Coder|ops\.poolers\.LevelMapper)")
 _BOOKKEEPING = re.compile(
     r"functools\.partial|argparse\.Namespace|types\.SimpleNamespace|builtins\.(int|float|list|dict|range|slice)"
     r"|pathlib\.(_local\.)?\w*Path|datetime\.\w+|torch\.torch_version\.TorchVersion|torch\.optim\.\w+\.[A-Z]\w+"
-    r"|numpy\.ndarray|numpy\._?core\.multiarray\._reconstruct"
+    r"|numpy\.ndarray|numpy\._?core\.multiarray\._reconstruct|torchvision\.ops\.boxes\.box_iou"
+    r"|torchvision\.models\.detection\._utils\.((SSD)?Matcher|BalancedPositiveNegativeSampler)"
 )
 _DICTIONARY = re.compile(
     r"collections\.defaultdict|(pytorch_lightning|lightning|lightning_fabric)\.[\w.]+\.AttributeDict"
@@ -35,14 +39,14 @@ _DICTIONARY = re.compile(
 def admit(name: str) -> object | None:
     """What stands for the pickled global `name`, or None if it takes --trust."""
     module, _, attribute = name.rpartition(".")
-    if _LAYERS.fullmatch(module):
-        return _layer(module, attribute)
-    if _ACTIVATIONS.fullmatch(name) or _WEIGHT_HOOKS.fullmatch(name):
+    if _ACTIVATIONS.fullmatch(name) or _WEIGHT_HOOKS.fullmatch(name) or _DETECTOR_HELPERS.fullmatch(name):
         return getattr(importlib.import_module(module), attribute, None)
     if _BOOKKEEPING.fullmatch(name):
         return Inert
     if _DICTIONARY.fullmatch(name):
         return Dictionary
+    if _LAYERS.fullmatch(module):
+        return _layer(module, attribute)
     return _NUMPY.get(name)
 
 

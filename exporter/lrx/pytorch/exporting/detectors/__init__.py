@@ -1,0 +1,1 @@
+"""Exporting torchvision's detectors, with their resizing and their selection of boxes inside the graph."""
