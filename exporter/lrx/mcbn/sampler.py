@@ -48,6 +48,7 @@ class Sampler:
     def __init__(
         self, eval_model: EvalModel, schedules: Sequence[Schedule], novelty: NoveltyTables | None, context: Context
     ) -> None:
+        self._definition = eval_model.require_prediction()
         self._model = freest_head(eval_model)
         self._schedules = [schedule for schedule in schedules if schedule.sampled]
         self._novelty = novelty
@@ -129,7 +130,8 @@ class Sampler:
             earlier_draws += len(schedule.bank)
         parts = parts or [pending.known["unsampled"][:, None]]
         outputs = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
-        return Chunk(first, outputs, batch.labels, names=batch.names, **pending.known)
+        labels = None if batch.labels is None else self._definition.labels_for(outputs, batch.labels)
+        return Chunk(first, outputs, labels, names=batch.names, **pending.known)
 
 
 def _take_all(held: list[_Pending]) -> _Pending:

@@ -103,6 +103,10 @@ class PredictionTask(TaskDefinition, ABC):
 
     # Fitting on held-out labels
 
+    def labels_for(self, passes: Array, labels: Array) -> Array:
+        """The labels of the predictions in `passes` [N, passes, ...]."""
+        return labels
+
     def count_labels(self, labels: Array) -> int:
         return len(labels)
 

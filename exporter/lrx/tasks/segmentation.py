@@ -6,11 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 import onnx_graphsurgeon as gs
 
-from lrx.core.errors import LrxError
 from lrx.core.outputs import OutputSpec, Shape, Values
 from lrx.core.preprocessing import Preprocessing
 from lrx.core.tensors import Array
 from lrx.graph.editor import GraphEditor
+from lrx.metrics.coarse_logits import enlarged_bands, thinned_masks
 from lrx.metrics.fitting import some_choices
 from lrx.metrics.pixels import add_pixel_scores, confusion, likeliest, overlaps_in
 from lrx.metrics.rows import per_input
@@ -51,18 +51,17 @@ class Segmentation(JudgedByIou):
         return np.stack([likeliest(logits)[0] for logits in output])
 
     def overlaps(self, output: Array, labels: Array) -> Array:
-        pairs = zip(self.predicted(output), labels, strict=True)
-        return np.stack([overlaps_in(confusion(predicted, mask, output.shape[1])) for predicted, mask in pairs])
+        classes = output.shape[1]
+        found = np.zeros((len(output), 2, classes), np.int64)
+        for row, whole in enumerate(zip(output, labels, strict=True)):
+            for logits, mask in enlarged_bands(*whole):
+                found[row] += overlaps_in(confusion(likeliest(logits)[0], mask, classes))
+        return found
 
     def add_labelled(self, sums: RunningSums, output: Array, labels: Array) -> None:
-        if labels.shape[1:] != output.shape[2:]:
-            masks, answers = ("×".join(map(str, shape)) for shape in (labels.shape[1:], output.shape[2:]))
-            raise LrxError(
-                f"The masks have {masks} pixels, but the model's output has {answers}. Export a model that "
-                "resizes its output to its input's size, or give masks of the output's size in an .npz."
-            )
-        for logits, mask in zip(output, labels, strict=True):
-            add_pixel_scores(sums, logits, mask)
+        for whole in zip(output, labels, strict=True):
+            for logits, mask in enlarged_bands(*whole):
+                add_pixel_scores(sums, logits, mask)
 
     def class_iou(self, sums: RunningSums) -> tuple[float | None, ...] | None:
         if "overlaps" not in sums.by_class:
@@ -73,6 +72,9 @@ class Segmentation(JudgedByIou):
         classes_last = editor.op("Transpose", logits, perm=[0, 1, *range(3, rank + 1), 2])
         probs, *uncertainties = super().summary_nodes(editor, classes_last, rank)
         return [editor.op("Transpose", probs, perm=[0, rank - 1, *range(1, rank - 1)]), *uncertainties]
+
+    def labels_for(self, passes: Array, labels: Array) -> Array:
+        return thinned_masks(labels, passes.shape[3:])
 
     def count_labels(self, labels: Array) -> int:
         return int(np.sum(labels >= 0))

@@ -5,8 +5,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 from sklearn.metrics import jaccard_score
+from torch.nn import functional as F
 from torchvision import transforms
 from typer.testing import CliRunner
 
@@ -109,3 +111,18 @@ def test_check_gives_each_classes_iou_with_and_without_raw_input():
     assert "&lt;b&gt;sky" in Path("out.html").read_text(encoding="utf-8")
     with pytest.raises(LrxError, match="Give them as folders"):
         lrx.check("model.raw.onnx", (noise(3, 12, 12, 3), y), ignore_label=9)
+
+
+def test_a_coarse_output_is_scored_on_the_whole_masks_and_sampled_at_its_own_size():
+    write([noise(12, 12) % 3] * 40)
+    pool = "AveragePool<kernel_shape=[4,4], strides=[4,4]>(input)"
+    model = saved("model.onnx", f"g (float[N,3,12,12] input) => (float[N,3,3,3] y) {{ y = {pool} }}")
+    named = {"normalize": "unit", "task": "segmentation"}
+    x, y = everything(opened("data", (3, 12, 12), Labels(Task.SEGMENTATION, 3), normalize="unit"))
+    logits = F.interpolate(F.avg_pool2d(torch.tensor(x), 4), (12, 12), mode="bilinear")
+    expected = 100 * jaccard_score(y.ravel(), logits.argmax(1).ravel(), average=None)
+    result = lrx.check(model, "data", against=model, **named)
+    assert (result.class_iou, result.drop) == (pytest.approx(expected), 0)
+    lrx.record(model, "data", "s.npz", holdout="data", **named)
+    sampled = lrx.sample(model, stats="s.npz", data="data", method="plain", **named)
+    np.testing.assert_array_equal(sampled.labels, y[:, 2::4, 2::4])
