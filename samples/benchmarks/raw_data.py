@@ -4,12 +4,11 @@ python samples/benchmarks/raw_data.py photos RESNET50.onnx WEIGHTS.safetensors P
 python samples/benchmarks/raw_data.py masks
 python samples/benchmarks/raw_data.py table CONCRETE.csv
 
-Run it on one core, with taskset -c 0. Times are CPU seconds, the best of three turns.
+Run it on an idle machine. Times are seconds on the clock, the best of three turns, and both sides use every core.
 A command's include starting Python, and a call's leave out imports.
 """
 
 import os
-import resource
 import shlex
 import subprocess
 import sys
@@ -41,17 +40,15 @@ def command(line, show=False):
     )
 
 
-def cpu_seconds(job):
-    def now():
-        return time.process_time() + sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-
-    start = now()
+def seconds_of(job):
+    time.sleep(0.1)  # for the threads of the last job to stop spinning
+    start = time.perf_counter()
     job()
-    return now() - start
+    return time.perf_counter() - start
 
 
 def in_turns(ours, theirs):
-    ours, theirs = np.min([[cpu_seconds(ours), cpu_seconds(theirs)] for _ in range(3)], axis=0)
+    ours, theirs = np.min([[seconds_of(ours), seconds_of(theirs)] for _ in range(3)], axis=0)
     return f"{ours:.3g} / {theirs:.3g} | {theirs / ours:.2f}"
 
 
@@ -76,12 +73,12 @@ def photos(model, weights, folder):
         photo = Image.open(file).convert("RGB")
         sides = np.array(photo.size) * rng.uniform(0.9, 1.1, 2) * np.exp(rng.uniform(-0.8, 1.6))
         photo = photo.resize(sides.clip(100, 2000).astype(int).tolist(), Image.LANCZOS)
-        start = time.process_time()
+        start = time.perf_counter()
         ours.append(raw.run(None, {"input": np.asarray(photo)[None]})[0][0])
         if number % 4 == 0:
-            middle = time.process_time()
+            middle = time.perf_counter()
             plain.run(None, {"input": pipeline(photo)[None].numpy()})
-            seconds.append([middle - start, time.process_time() - middle])
+            seconds.append([middle - start, time.perf_counter() - middle])
         with torch.inference_mode():
             theirs.append(net(pipeline(photo)[None])[0].numpy())
     ours, theirs = (softmax(np.array(logits, np.float64), axis=1) for logits in (ours, theirs))
