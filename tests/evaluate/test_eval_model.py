@@ -8,7 +8,8 @@ from tests.graphs import model
 @pytest.mark.parametrize(
     ("takes", "on_a_cpu", "on_a_gpu"),
     [
-        ("float[N, 8]", 1024, 1024),
+        ("float[N, 8]", 4096, 1024),
+        ("float[N, 100]", 1024, 1024),
         ("float[N, 3, 32, 32]", 32, 1024),
         ("float[N, 3, 224, 224]", 4, 64),
         ("int64[N, 8]", 32, 256),

@@ -150,7 +150,8 @@ def best_batch_size(model: Model, device: Device, wanted: int | None = None) -> 
         return wanted
     each = one_input_bytes(model)
     flat = all(len(spec.shape or ()) < 3 for spec in model.inputs)  # even a tiny image grows into many channels
-    on_a_cpu = 32 if each >= 4096 else 1024 if flat else 128
+    narrow_table = flat and each <= 256 and all(len(spec.shape or ()) < 3 for spec in model.outputs)
+    on_a_cpu = 32 if each >= 4096 else 4096 if narrow_table else 1024 if flat else 128
     on_a_gpu = 256 if each >= (4096 if flat else 16384) else 1024  # fewer 32×32 images leave a card idle
     most = on_a_gpu if device.accelerated else on_a_cpu
     size = min(2 ** int(math.log2(max(_BATCH_BYTES[device.accelerated] // each, 1))), most)

@@ -40,5 +40,6 @@ def add_pixel_scores(sums: RunningSums, logits: Array, mask: Array) -> None:
 
     shifted = (logits - highest).reshape(len(logits), -1)
     labels = mask.ravel()
-    losses = np.log(np.exp(shifted).sum(axis=0)) - shifted.take(labels * labels.size + np.arange(labels.size))
+    truth = shifted.take(labels * labels.size + np.arange(labels.size))
+    losses = np.log(np.exp(shifted, out=shifted).sum(axis=0)) - truth
     sums.add_total("nll", float(losses[labels >= 0].sum(dtype=np.float64)), int(counts.sum()))

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from itertools import chain, islice
 from pathlib import Path
 
@@ -106,6 +106,7 @@ def open_table(path: Path, expected: Sequence[str], categories: Categories | Non
     known = set(chain(*categories.values()))
     words = known - set(expected)
 
+    @cache
     def is_data(cell: str) -> bool:
         return is_value(cell) or cell in words
 
@@ -156,17 +157,21 @@ def _is_header(path: Path, expected: Sequence[str], row: Row, below: list[Row]) 
 
 def _is_scale(row: Row, below: list[Row]) -> bool:
     """Whether a row's numbers rise or fall throughout, and are unlike those below them."""
-    alike = [row, *(other for other in below if len(other.cells) == len(row.cells))]
-    values = np.array([[number(cell.replace(",", "."), ".") for cell in each.cells] for each in alike])
-    values = values[:, np.isfinite(values[0])]
-    values = values[np.isfinite(values).all(axis=1)]
-    if values.shape[0] < 4 or values.shape[1] < 2:
-        return False
-    first = values[0]
-    rest = values[1:]
+
+    def numbers_in(each: Row) -> list[float]:
+        return [number(cell.replace(",", "."), ".") for cell in each.cells]
+
+    first = np.array(numbers_in(row))
+    numeric = np.isfinite(first)
+    first = first[numeric]
     steps = np.diff(first)
-    if not ((steps > 0).all() or (steps < 0).all()):
+    if len(first) < 2 or not ((steps > 0).all() or (steps < 0).all()):
         return False
+    values = np.array([numbers_in(each) for each in (row, *below) if len(each.cells) == len(row.cells)])[:, numeric]
+    values = values[np.isfinite(values).all(axis=1)]
+    if len(values) < 4:
+        return False
+    rest = values[1:]
     far_off = np.abs(first - rest.mean(axis=0)) > 3 * np.ptp(rest, axis=0)
     evenly_spaced = (np.diff(values, 2) == 0).all(axis=1)
     counts = evenly_spaced[0] and (first % 1 == 0).all()
