@@ -47,8 +47,8 @@ def seconds_of(job):
     return time.perf_counter() - start
 
 
-def in_turns(ours, theirs):
-    ours, theirs = np.min([[seconds_of(ours), seconds_of(theirs)] for _ in range(3)], axis=0)
+def in_turns(ours, theirs, turns=3):
+    ours, theirs = np.min([[seconds_of(ours), seconds_of(theirs)] for _ in range(turns)], axis=0)
     return f"{ours:.3g} / {theirs:.3g} | {theirs / ours:.2f}"
 
 

@@ -1,13 +1,17 @@
 """Compress a text model with lrx and with ONNX Runtime's dynamic quantiser, and compare the two.
 
-python samples/benchmarks/text_models.py embedding|sentiment|entities SENTENCES.csv FOLDER
+python samples/benchmarks/text_models.py embedding|sentiment REVIEWS.csv FOLDER
+python samples/benchmarks/text_models.py entities TAGGED.txt FOLDER
 
-Each row of SENTENCES.csv is a label (1 for positive) and a sentence, with no header. FOLDER gets the models and the
-data, and a model that is already there is used again. Speed is the CPU time of one thread, with the models in turns.
+Each row of REVIEWS.csv is a label (1 for positive) and a sentence, with no header. Each line of TAGGED.txt is a
+sentence of word/TAG pairs, whose tags are dropped. FOLDER gets the models and the data, and a model that is already
+there is used again. Speed is the CPU time of one thread, with the models in turns.
 """
 
 import csv
+import json
 import os
+import subprocess
 import sys
 import time
 from pathlib import Path
@@ -21,30 +25,43 @@ from onnxruntime import quantization
 from stock_quantiser import saturates
 from tokenizers import Tokenizer
 
-import lrx
-
-PAIRS = {"precision": "int8", "macs": 0.6}
-JOBS = {
-    "embedding": ("sentence-transformers/all-MiniLM-L6-v2", {"precision": "int8"}),
-    "sentiment": ("distilbert/distilbert-base-uncased-finetuned-sst-2-english", PAIRS),
-    "entities": ("dslim/bert-base-NER", PAIRS),
+SEARCH = "--max-drop 1 --optimize speed --precision int8"
+JOBS = {  # the model, the options of `lrx rewrite`, and the kind of file that holds the sentences
+    "embedding": ("sentence-transformers/all-MiniLM-L6-v2", "--precision int8", "txt"),
+    "sentiment": ("distilbert/distilbert-base-uncased-finetuned-sst-2-english", SEARCH, "csv --text sentence"),
+    "entities": ("dslim/bert-base-NER", SEARCH, "txt"),
 }
-CALIBRATION = 1000
+SCORES = ("cosine", "neighbours", "top1", "agreement", "entities", "kl", "drop")
+CALIBRATION = 600
 TEST = 1000
 TIMED = 64  # sentences
-ROUNDS = 5
+ROUNDS = 3
 
 
-def split(table):
-    """Write calibration.txt and test.csv, which share no sentence, and return the sentences of the second."""
-    with table.open(encoding="utf-8-sig", newline="") as file:
-        labels = {" ".join(text.split()): int(label == "1") for label, text in csv.reader(file)}
-    texts = np.random.default_rng(0).permutation(list(labels)).tolist()
-    Path("calibration.txt").write_text("\n".join(texts[:CALIBRATION]), encoding="utf-8")
-    tested = texts[CALIBRATION : CALIBRATION + TEST]
-    with Path("test.csv").open("w", encoding="utf-8", newline="") as file:
-        csv.writer(file).writerows([("sentence", "label"), *((text, labels[text]) for text in tested)])
-    return tested
+def shuffled_sentences(path):
+    """Distinct sentences, each with its label, if it has one."""
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        if path.suffix == ".csv":
+            labels = {" ".join(text.split()): int(label == "1") for label, text in csv.reader(file)}
+        else:
+            labels = {" ".join(pair.rpartition("/")[0] for pair in line.split()): "" for line in file if line.strip()}
+    return [(text, labels[text]) for text in np.random.default_rng(0).permutation(list(labels)).tolist()]
+
+
+def write_sentences(name, rows):
+    """As the lines of NAME.txt, and with their labels in NAME.csv."""
+    Path(f"{name}.txt").write_text("\n".join(text for text, _ in rows), encoding="utf-8")
+    with Path(f"{name}.csv").open("w", encoding="utf-8", newline="") as file:
+        csv.writer(file).writerows([("sentence", "label"), *rows])
+
+
+def command(line):
+    """What `lrx LINE` writes to stdout."""
+    print(f"$ lrx {line}", flush=True)
+    before = os.times()
+    done = subprocess.run([sys.executable, "-m", "lrx", *line.split()], check=True, stdout=subprocess.PIPE, text=True)
+    print(f"That took {sum(os.times()[2:4]) - sum(before[2:4]):.0f} s of CPU time.", flush=True)
+    return done.stdout
 
 
 def stock(source, output):
@@ -80,41 +97,32 @@ def speedups(sessions, feeds):
     return np.median(seconds[1:, :1] / seconds[1:], axis=0)
 
 
-def library_error(name, path, texts):
-    """The largest difference between the export's embeddings and those of sentence-transformers."""
-    from sentence_transformers import SentenceTransformer
-
-    (found,) = session(path).run(None, next(batches(path, texts, len(texts))))
-    return np.abs(found - SentenceTransformer(name, device="cpu").encode(texts)).max()
-
-
-def main(job, table, folder):
-    name, options = JOBS[job]
-    table = Path(table).resolve()
-    Path(folder).mkdir(parents=True, exist_ok=True)
-    os.chdir(folder)
-    texts = split(table)[:TIMED]
-    paths = {kind: Path(f"{job}.{kind}.onnx") for kind in ("float", "stock", "lrx")}
-    if not paths["float"].exists():
-        lrx.export(name, paths["float"])
-    if not paths["stock"].exists():
-        stock(paths["float"], paths["stock"])
-    if not paths["lrx"].exists():
-        start = time.process_time()
-        lrx.rewrite(paths["float"], paths["lrx"], calib="calibration.txt", device="cpu", **options)
-        print(f"lrx rewrite took {time.process_time() - start:.0f} s of CPU time.")
-    if job == "embedding":
-        print(f"The export is within {library_error(name, paths['float'], texts):.1e} of sentence-transformers.")
-    sessions = [session(path) for path in paths.values()]
-    alone, together = (speedups(sessions, list(batches(paths["float"], sorted(texts, key=len), n))) for n in (1, 16))
-    for index, (kind, path) in enumerate(list(paths.items())[1:], start=1):
-        found = lrx.check(path, "test.csv", text="sentence", against=paths["float"], device="cpu")
-        scores = {key: getattr(found, key) for key in ("cosine", "neighbours", "top1", "agreement", "kl", "drop")}
+def main(job, source, folder):
+    name, options, data = JOBS[job]
+    rows = shuffled_sentences(Path(source))
+    tested = rows[-TEST:]
+    Path(folder, job).mkdir(parents=True, exist_ok=True)
+    os.chdir(Path(folder, job))
+    write_sentences("calibration", rows[:CALIBRATION])
+    write_sentences("test", tested)
+    paths = model, stock_model, small = [Path(f"{kind}.onnx") for kind in ("model", "stock", "small")]
+    if not model.exists():
+        command(f"export {name} -o {model}")
+    if not stock_model.exists():
+        stock(model, stock_model)
+    if not small.exists():
+        print(command(f"rewrite {model} {options} --calib calibration.{data} --device cpu -o {small}"))
+    sessions = [session(path) for path in paths]
+    timed = sorted((text for text, _ in tested[:TIMED]), key=len)
+    alone, together = (speedups(sessions, list(batches(model, timed, size))) for size in (1, 16))
+    for index, path in enumerate(paths[1:], start=1):
+        found = json.loads(command(f"check {path} --against {model} --data test.{data} --device cpu --json"))
         print(
-            f"{kind}: {path.stat().st_size / paths['float'].stat().st_size:.1%} of the bytes,",
+            f"{path}: {path.stat().st_size / model.stat().st_size:.1%} of the bytes,",
             f"{alone[index]:.2f}× and {together[index]:.2f}× as fast as float at batch 1 and 16,",
-            ", ".join(f"{key} {value:.4f}" for key, value in scores.items() if value is not None),
-            f"(95% interval {found.drop_interval[0]:.2f} to {found.drop_interval[1]:.2f})",
+            ", ".join(f"{key} {found[key]:.4f}" for key in SCORES if found[key] is not None),
+            "(95% interval {:.2f} to {:.2f})".format(*found["drop_interval"]),
+            flush=True,
         )
 
 

@@ -32,6 +32,7 @@ _COLUMNS = {
     "reference_iou": ("reference's IoU %", ".2f"),
     "agreement": ("agreement %", ".2f"),
     "kl": ("KL", ".3g"),
+    "entities": ("entities kept %", ".2f"),
     "cosine": ("cosine", ".4f"),
     "neighbours": ("neighbours %", ".1f"),
     "boxes_kept": ("boxes kept %", ".2f"),

@@ -29,6 +29,7 @@ class Accuracy:
 class Closeness:
     agreement: float | None = None  # percent of predictions that are the reference's
     kl: float | None = None  # mean KL(reference ‖ model), in nats
+    entities: float | None = None  # percent of the tokens that the reference tags as entities that keep their tag
     cosine: float | None = None  # the mean, between an embedding and the reference's
     neighbours: float | None = None  # percent of each input's 10 nearest that are the reference's
     boxes_kept: float | None = None  # percent of the reference's confident boxes that the model shows too
