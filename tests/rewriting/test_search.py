@@ -77,3 +77,17 @@ def test_every_stage_knows_its_length_so_that_the_time_left_can_be_shown():
     with lrx.watching(watch):
         search(precision="int8", optimize="speed")
     assert len(lengths) > 5 and None not in lengths.values()
+
+
+def test_a_tagger_keeps_its_rare_entities():
+    text = """g (float[N, 12, 64] x) => (float[N, 12, 10] y) {
+        [a] h = MatMul(x, v) r = Relu(h) [b] z = MatMul(r, w) y = Add(z, b) }"""
+    x = normal(2000, 12, 64, seed=7)
+    logits = np.maximum(x.astype(float) @ V, 0) @ W
+    bias = np.zeros(10, np.float32)
+    bias[0] = np.percentile(logits[..., 1:].max(axis=2) - logits[..., 0], 97)  # 3% of the positions are entities
+    source = saved("model.onnx", text, v=V, w=W, b=bias)
+    result = lrx.rewrite(source, max_drop=3, calib=normal(600, 12, 64), task="tokens", device="cpu")
+    tags = (logits + bias).argmax(axis=2)
+    kept = run(result.output, x=x)[0].argmax(axis=2) == tags
+    assert result.weights_after < result.weights_before and kept[tags > 0].mean() > 0.9

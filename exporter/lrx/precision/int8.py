@@ -24,6 +24,7 @@ from lrx.precision.speed import faster_in_int8
 from lrx.runtime.context import Context
 
 TOLERANCE = 0.004  # of the output's variance: the error that one layer's rounded activations may cause
+_NEGLIGIBLE = 1 / 10  # of the tolerance
 
 # Bytes of calibration inputs for each step. One ImageNet image is 0.6 MB.
 _PAIR_BYTES = 2**25
@@ -60,7 +61,7 @@ def lower_to_int8(job: Int8Job, context: Context) -> Lowered:
         tensors = [*place_quantisation(model, candidates).sources.values(), *(x.input for x in candidates)]
         extremes = measure_extremes(model, tensors, candidates, calibration.up_to(_RANGE_BYTES), context)
         batches = calibration.up_to(_SENSITIVITY_BYTES, share=1 / 8)
-        errors = rounding_errors(*_smoothed(model, candidates, extremes), batches, context)
+        errors = rounding_errors(*_smoothed(model, candidates, extremes), batches, context, _NEGLIGIBLE * job.tolerance)
         sensitive = [name for name, error in errors.items() if not error <= job.tolerance]
         in_float |= dict.fromkeys(sensitive, "int8 would change the model's output too much")
         if sensitive:  # which breaks chains, and shorter ones may not pay

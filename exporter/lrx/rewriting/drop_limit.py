@@ -19,8 +19,10 @@ from lrx.rewriting.expected_drop import (
     expected_drop,
     measure_expected_drop,
     top_classes,
+    top_tags,
 )
 from lrx.rewriting.verify import Judge
+from lrx.tasks.tokens import MOST_TAGS
 
 _SEARCH_HALF = 0
 _FINAL_HALF = 1
@@ -48,20 +50,26 @@ class DropLimit:
             drop = _counted(self.judge.on_half(model, _SEARCH_HALF))
             return Verdict(drop, drop.within(self.allowed) and self._has_margin(drop), _with_margin(drop))
         expected = self._expected(model, _SEARCH_HALF, self.source_classes, drop_from_divergence)
-        if self.judge.data is None:
+        if self._only_expected:
             return Verdict(expected, self._has_margin(expected), _with_margin(expected))
         drop = _counted(self.judge.on_half(model, _SEARCH_HALF))
         return Verdict(drop, drop.value <= self.allowed and self._has_margin(expected), _with_margin(expected))
 
     def at_the_end(self, model: Model) -> Verdict:
         judge = self.judge
-        if judge.data is None and self.source_classes is not None:
+        if self._only_expected:
             classes = top_classes(judge.source, judge.half(_FINAL_HALF), judge.context)
             expected = self._expected(model, _FINAL_HALF, classes, expected_drop)
             return Verdict(expected, expected.within(self.allowed), expected.value)
         found = judge.on_half(model, _FINAL_HALF)
         drop = _counted(found)
         return Verdict(drop, drop.within(self.allowed), drop.value, found if judge.data else None)
+
+    @property
+    def _only_expected(self) -> bool:
+        """Otherwise the drop is that of `lrx check`, and the expected one only steers the search."""
+        judge = self.judge
+        return self.source_classes is not None and judge.data is None and judge.source.task is not Task.TOKENS
 
     def _expected(self, model: Model, half: int, classes: TopClasses, estimate: Estimate) -> Drop:
         judge = self.judge
@@ -86,6 +94,8 @@ def drop_limit(allowed: float, judge: Judge) -> DropLimit:
             f"--max-drop {allowed:g}: {where} has only {found:,} distinct inputs that are not fitted on, which is too "
             f"few to measure such a drop. It needs at least {needed:,}. Give more, or allow a larger drop."
         )
+    if source.task is Task.TOKENS and source.count <= MOST_TAGS:
+        return DropLimit(allowed, judge, top_tags(source, judge.half(_SEARCH_HALF), judge.context))
     # On --data without labels the drop is that of plain agreement, as it is in `lrx check`.
     expected = one_answer and (judge.data is None or judge.data.labelled)
     return DropLimit(allowed, judge, top_classes(source, judge.half(_SEARCH_HALF), judge.context) if expected else None)

@@ -6,20 +6,24 @@ input's logits is also applied to its neighbours: the inputs whose two best clas
 
 A search needs a still quieter measure. Small changes lose points in proportion to their KL divergence, to which every
 input contributes, and the source's own logits give the rate between the two.
+
+Each position of a tagger counts as an input, and its points are those of its entity tokens.
 """
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import log_softmax, softmax
 
 from lrx.core.drop import UNSEEN_CHANGES, Drop
+from lrx.core.tasks import Task
 from lrx.core.tensors import Array
 from lrx.data.batch import Batch
 from lrx.evaluate.eval_model import EvalModel, require_finite
 from lrx.runtime.context import Context
 from lrx.runtime.session import Session
+from lrx.tasks.tokens import entity_classes
 
 _CLASSES = 10  # of each input, the likeliest
 _NEIGHBOURS = 0.1  # of the inputs, on each side
@@ -43,6 +47,7 @@ class TopClasses:
 
     classes: Array  # [inputs, classes]
     logits: Array
+    weight: float = 1.0  # the points that an error at one input in a hundred costs
 
 
 def top_classes(source: EvalModel, batches: Iterable[Batch], context: Context) -> TopClasses:
@@ -52,6 +57,14 @@ def top_classes(source: EvalModel, batches: Iterable[Batch], context: Context) -
         classes.append(np.argsort(-logits, axis=1, kind="stable")[:, :_CLASSES].copy())
         values.append(np.take_along_axis(logits, classes[-1], axis=1))
     return TopClasses(np.concatenate(classes), np.concatenate(values).astype(np.float64))
+
+
+def top_tags(source: EvalModel, batches: Iterable[Batch], context: Context) -> TopClasses | None:
+    """For each position. None unless one class holds most of them, and the others are entities."""
+    top = top_classes(source, batches, context)
+    counts = np.bincount(top.classes[:, 0], minlength=source.count)
+    entities = counts[entity_classes(counts)].sum()
+    return replace(top, weight=float(counts.sum() / entities)) if entities else None
 
 
 def measure_expected_drop(
@@ -66,7 +79,8 @@ def measure_expected_drop(
         moved[rows] = np.take_along_axis(logits, top.classes[rows], axis=1)
         strayed[rows] = logits.max(axis=1) > moved[rows].max(axis=1)
         first = rows.stop
-    return estimate(top.logits, moved - top.logits, strayed)
+    drop = estimate(top.logits, moved - top.logits, strayed)
+    return Drop(top.weight * drop.value, top.weight * drop.low, top.weight * drop.high, drop.unit)
 
 
 def expected_drop(logits: Array, changes: Array, strayed: Array) -> Drop:
@@ -126,4 +140,5 @@ def _logits(model: EvalModel, batches: Iterable[Batch], context: Context) -> Ite
     session = Session(model.head_only(), context.device)
     for batch in batches:
         (logits,) = session.run_rows(batch.inputs).values()
-        yield require_finite(logits, batch.names)
+        logits = require_finite(model.without_padding(model.head, logits, batch.inputs), batch.names)
+        yield logits[logits.any(axis=2)] if model.task is Task.TOKENS else logits

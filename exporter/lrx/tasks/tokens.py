@@ -25,7 +25,7 @@ from lrx.tasks.classification import DEFINITION as CLASSIFICATION
 from lrx.tasks.logits import logits_of
 
 _INPUTS_FOR_ONE_POINT = 100  # each brings many positions
-_MOST_TAGS = 512  # more classes are a vocabulary, which is not counted class by class
+MOST_TAGS = 512  # more classes are a vocabulary, which is not counted class by class
 
 
 class Tokens(TaskDefinition):
@@ -56,14 +56,14 @@ class Tokens(TaskDefinition):
     def add_compared(self, sums: RunningSums, output: Array, reference: Array) -> None:
         for rows, real in _real_positions(reference):
             CLASSIFICATION.add_compared(sums, output[rows][real], reference[rows][real])
-            if output.shape[2] <= _MOST_TAGS:
+            if output.shape[2] <= MOST_TAGS:
                 ours, theirs = (each[rows][real].argmax(axis=1) for each in (output, reference))
                 sums.add_by_class("tagged", np.bincount(theirs, minlength=output.shape[2]))
                 sums.add_by_class("kept", np.bincount(theirs[ours == theirs], minlength=output.shape[2]))
 
     def closeness(self, sums: RunningSums) -> Metrics:
         tagged = sums.by_class.get("tagged", np.empty(0))
-        entities = _entity_classes(tagged)
+        entities = entity_classes(tagged)
         if not tagged[entities].any():
             return CLASSIFICATION.closeness(sums)
         kept = float(100 * sums.by_class["kept"][entities].sum() / tagged[entities].sum())
@@ -76,7 +76,7 @@ class Tokens(TaskDefinition):
         """
         truth = reference.argmax(axis=2) if labels is None else labels
         counted = reference.any(axis=2) & (truth >= 0)
-        tags = output.shape[2] if output.shape[2] <= _MOST_TAGS else 0
+        tags = output.shape[2] if output.shape[2] <= MOST_TAGS else 0
         terms = np.empty((len(output), 2, 3 + tags))
         for index, each in enumerate((output, reference)):
             answers = each.argmax(axis=2)
@@ -91,7 +91,7 @@ class Tokens(TaskDefinition):
     def drop(self, sums: Array) -> float:
         over_positions = CLASSIFICATION.drop(sums) if sums[0, 1] else 0.0
         tagged = sums[0, 3:]
-        entities = _entity_classes(tagged)
+        entities = entity_classes(tagged)
         if not entities.any():
             return over_positions
         return max(over_positions, float(100 * (sums[0, 2] - sums[1, 2]) / max(tagged[entities].sum(), 1)))
@@ -107,7 +107,7 @@ class Tokens(TaskDefinition):
         return CLASSIFICATION.disagreement(closeness, unexplained) or super().disagreement(closeness, unexplained)
 
 
-def _entity_classes(counts: Array) -> Array:
+def entity_classes(counts: Array) -> Array:
     """From each class's number of positions: all classes but one that holds most of them, or else none."""
     background = 2 * counts > counts.sum()
     return np.asarray(~background & background.any())
