@@ -1,9 +1,9 @@
-"""`lrx check` on text, timed beside sentence-transformers and a transformers pipeline.
+"""`lrx check` on text, timed beside sentence-transformers or a transformers pipeline.
 
-python samples/benchmarks/text_check.py REVIEWS.csv FOLDER
+python samples/benchmarks/text_check.py embedding|sentiment REVIEWS.csv FOLDER
 
-The arguments are those of text_models.py. Run it on one core, with taskset -c 0. Times are CPU seconds, the best of two
-turns. A command's include starting Python, and a call's leave out imports. Both include loading the models.
+The arguments are those of text_models.py, which must have run first. Times are seconds, the best of two turns. A
+command's include starting Python, and a call's leave out imports. Both include loading the models.
 """
 
 import os
@@ -12,9 +12,10 @@ import sys
 from functools import partial
 from pathlib import Path
 
+os.environ["HF_HUB_OFFLINE"] = "1"  # so that the other libraries do not wait for the network
+
 import numpy as np
 import text_loops as loops
-import torch
 from raw_data import command, in_turns
 from text_models import JOBS, batches, session, shuffled_sentences, write_sentences
 
@@ -22,50 +23,42 @@ import lrx
 
 SIZES = (20, 500)  # sentences
 TURNS = 2
+MODEL = "model.onnx"
 CHECKS = {  # the kind of file, and the keywords of `lrx.check`
-    "embedding": ("txt", {"against": "embedding/model.onnx"}),
-    "sentiment": ("csv", {"text": "sentence"}),
+    "embedding": ("txt", {"against": MODEL, "device": "cpu"}),
+    "sentiment": ("csv", {"text": "sentence", "device": "cpu"}),
 }
 
 
-def race(job, size):
-    suffix, keywords = CHECKS[job]
-    model = f"{job}/model.onnx"
-    data = f"first{size}.{suffix}"
+def race(job, data):
     name = JOBS[job][0]
-    line = f"lrx check {model} --data {data} --device cpu" + "".join(f" --{k} {v}" for k, v in keywords.items())
-    script = shlex.join([loops.__file__, job, name, data])
-    commands = in_turns(partial(command, line), partial(command, script), TURNS)
-    call = partial(lrx.check, model, data, device="cpu", **keywords)
-    calls = in_turns(call, partial(getattr(loops, job), name, data), TURNS)
-    print(f"| {job}, {size} sentences | {commands} | {calls} |", flush=True)
+    keywords = CHECKS[job][1]
+    line = f"lrx check {MODEL} --data {data}" + "".join(f" --{key} {value}" for key, value in keywords.items())
+    commands = in_turns(partial(command, line), partial(command, shlex.join([loops.__file__, job, name, data])), TURNS)
+    calls = in_turns(partial(lrx.check, MODEL, data, **keywords), partial(getattr(loops, job), name, data), TURNS)
+    print(f"| {data} | {commands} | {calls} |", flush=True)
 
 
-def compare_answers(size):
-    lines = Path(f"first{size}.txt")
-    model = "embedding/model.onnx"
-    (found,) = session(model).run(None, next(batches(model, lines.read_text(encoding="utf-8").splitlines(), size)))
-    error = np.abs(found - loops.embeddings(JOBS["embedding"][0], lines)).max()
-    print(f"The export is within {error:.1e} of sentence-transformers.")
-    ours = lrx.check("sentiment/model.onnx", f"first{size}.csv", text="sentence", device="cpu").top1
-    print(f"Top-1 by lrx and by the pipeline: {ours}, {loops.sentiment(JOBS['sentiment'][0], f'first{size}.csv')}")
+def compare_answers(job, data):
+    name = JOBS[job][0]
+    if job == "sentiment":
+        ours = lrx.check(MODEL, data, **CHECKS[job][1]).top1
+        print(f"Top-1 is {ours:.2f} by lrx, and {loops.sentiment(name, data):.2f} by the pipeline.")
+        return
+    texts = Path(data).read_text(encoding="utf-8").splitlines()
+    (found,) = session(MODEL).run(None, next(batches(MODEL, texts, len(texts))))
+    print(f"The export is within {np.abs(found - loops.embeddings(name, data)).max():.1e} of sentence-transformers.")
 
 
-def main(source, folder):
+def main(job, source, folder):
     rows = shuffled_sentences(Path(source))
-    Path(folder).mkdir(parents=True, exist_ok=True)
-    os.chdir(folder)
-    torch.set_num_threads(1)
+    os.chdir(Path(folder, job))
     for size in SIZES:
         write_sentences(f"first{size}", rows[:size])
-    for job in CHECKS:
-        Path(job).mkdir(exist_ok=True)
-        if not Path(job, "model.onnx").exists():
-            command(f"lrx export {JOBS[job][0]} -o {job}/model.onnx")
-    compare_answers(SIZES[0])
-    for job in CHECKS:
-        for size in SIZES:
-            race(job, size)
+    files = [f"first{size}.{CHECKS[job][0]}" for size in SIZES]
+    compare_answers(job, files[0])
+    for data in files:
+        race(job, data)
 
 
 if __name__ == "__main__":

@@ -10,6 +10,8 @@ from lrx.core.tensors import MASK_INPUT, Array, Feeds
 from lrx.data.padding import Padding
 
 _SORTED_TEXTS = 4096  # that are put in order of length together
+_MOST_TOKENS = 2048  # in one run on a CPU; more outgrow its caches
+_RUN_TOKENS = 32  # that take about as long as starting another run
 
 
 @dataclass(frozen=True)
@@ -124,3 +126,17 @@ def regrouped_by_length(pieces: Iterable[Batch], size: int) -> Iterator[Batch]:
     rows = regrouped(chain(first, remaining), 1)
     while window := list(islice(rows, _SORTED_TEXTS)):
         yield from regrouped(sorted(window, key=lambda row: row.length), size)
+
+
+def in_cpu_pieces(batch: Batch) -> Iterator[Batch]:
+    """The same rows in order. Texts are cut into smaller batches where that saves padding, or where they are long."""
+    if not batch.padding:
+        yield batch
+        return
+    longest_so_far = np.maximum.accumulate(batch.inputs[MASK_INPUT].sum(axis=1))
+    saved = np.arange(1, len(batch) + 1) * (longest_so_far[-1] - longest_so_far)
+    if saved.max() > _RUN_TOKENS:
+        cut = int(saved.argmax()) + 1
+        yield from chain(in_cpu_pieces(batch[:cut]), in_cpu_pieces(batch[cut:]))
+    else:
+        yield from regrouped([batch], max(_MOST_TOKENS // batch.length, 1))

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from lrx.core.errors import LrxError
 from lrx.core.tasks import Task
 from lrx.core.tensors import Array, Feeds
-from lrx.data.batch import Batch, in_step, regrouped
+from lrx.data.batch import Batch, in_cpu_pieces, in_step, regrouped
 from lrx.evaluate.detectors import of_matched_boxes
 from lrx.evaluate.eval_model import EvalModel
 from lrx.evaluate.reference import Reference, renamed_for
@@ -31,8 +31,11 @@ def run_side_by_side(
     eval_model: EvalModel, reference: Reference | None, batches: Iterable[Batch], context: Context
 ) -> Iterator[tuple[Batch, Outputs, Outputs | None]]:
     """Each batch, with the model's outputs and the reference's. The reference's classes are in the model's order."""
-    if eval_model.lists_boxes or (reference and reference.eval_model.lists_boxes):
+    judged = [eval_model, reference.eval_model] if reference else [eval_model]
+    if any(each.lists_boxes for each in judged):
         batches = regrouped(batches, 1)
+    if not any(each.model.fixed_batch for each in judged) and not context.device.accelerated:
+        batches = (piece for batch in batches for piece in in_cpu_pieces(batch))
     if reference is None:
         session = Session(eval_model.model, context.device, announce=True)
         for batch in batches:

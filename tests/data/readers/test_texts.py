@@ -11,7 +11,7 @@ from lrx.core.errors import LrxError
 from lrx.core.preprocessing import Preprocessing
 from lrx.core.tasks import Task
 from lrx.core.tensors import TensorSpec
-from lrx.data.batch import regrouped
+from lrx.data.batch import in_cpu_pieces, regrouped
 from lrx.data.labels.encoder import Labels
 from lrx.data.options import DataOptions
 from lrx.data.sources import open_data
@@ -46,6 +46,19 @@ def test_every_batch_is_what_transformers_gives_for_its_texts(side):
     assert sorted(int(name) for batch in by_length for name in batch.names) == [i for i, x in enumerate(lines) if x]
     lengths = np.concatenate([batch.inputs["attention_mask"].sum(axis=1) for batch in by_length])
     assert (np.diff(lengths) >= 0).all()
+
+
+@pytest.mark.parametrize("side", ["right", "left"])
+def test_a_cpu_gets_little_padding_and_few_tokens_at_a_time(side):
+    library = tokenizer(padding_side=side)
+    texts = ["ba"] * 30 + sentences(20) + ["ha " * 40] * 150
+    (whole,) = opened(texts, library).batches_by_length(len(texts))
+    pieces = list(in_cpu_pieces(whole))
+    for piece in pieces:
+        assert_encodes(piece, [texts[int(name)] for name in piece.names], library)
+    assert tuple(name for piece in pieces for name in piece.names) == whole.names
+    sizes = [len(piece) * piece.length for piece in pieces]
+    assert len(pieces) < 8 and max(sizes) <= 2048 and sum(sizes) < 1.02 * whole.inputs["attention_mask"].sum()
 
 
 def test_a_model_of_one_length_gets_that_length(monkeypatch):
