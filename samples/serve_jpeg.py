@@ -1,4 +1,4 @@
-"""Answering from JPEG bytes with a bundle from `lrx bundle --raw-input`, using onnxruntime, numpy and Pillow alone.
+"""Answering from JPEG bytes with a classifier's `--raw-input` bundle, using onnxruntime, numpy and Pillow alone.
 
 python samples/serve_jpeg.py BUNDLE.onnx PHOTO.jpg
 """
@@ -20,6 +20,8 @@ classes = json.loads(session.get_modelmeta().custom_metadata_map["lrx.preprocess
 def answer(jpeg: bytes) -> dict:
     image = ImageOps.exif_transpose(Image.open(io.BytesIO(jpeg))).convert("L" if image_input.shape[3] == 1 else "RGB")
     probs, entropy = session.run(["probs", "entropy"], {image_input.name: np.atleast_3d(image)[None]})
+    if probs.ndim > 2:
+        sys.exit("This sample serves classifiers. A segmenter's classes are probs.argmax(axis=1), one for each pixel.")
     best = int(probs[0].argmax())
     return {"class": classes[best] if classes else best, "probability": float(probs.max()), "entropy": entropy.item()}
 

@@ -18,7 +18,6 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 import raw_data_loops as loops
 import torch
 import torchvision
@@ -67,18 +66,22 @@ def photos(model, weights, folder):
     pipeline = torchvision.models.ResNet50_Weights.IMAGENET1K_V1.transforms()
     raw, _ = loops.session_of("raw.onnx")
     plain, _ = loops.session_of(model)
+
+    def with_raw_input(photo):
+        return raw.run(None, {"input": np.asarray(photo)[None]})[0][0]
+
+    def behind_transforms(photo):
+        return plain.run(None, {"input": pipeline(photo)[None].numpy()})[0][0]
+
     rng = np.random.default_rng(0)
     ours, theirs, seconds = [], [], []
     for number, file in enumerate(sorted(folder.iterdir())[:200]):
         photo = Image.open(file).convert("RGB")
         sides = np.array(photo.size) * rng.uniform(0.9, 1.1, 2) * np.exp(rng.uniform(-0.8, 1.6))
         photo = photo.resize(sides.clip(100, 2000).astype(int).tolist(), Image.LANCZOS)
-        start = time.perf_counter()
-        ours.append(raw.run(None, {"input": np.asarray(photo)[None]})[0][0])
+        ours.append(with_raw_input(photo))
         if number % 4 == 0:
-            middle = time.perf_counter()
-            plain.run(None, {"input": pipeline(photo)[None].numpy()})
-            seconds.append([middle - start, time.perf_counter() - middle])
+            seconds.append([seconds_of(partial(job, photo)) for job in (with_raw_input, behind_transforms)])
         with torch.inference_mode():
             theirs.append(net(pipeline(photo)[None])[0].numpy())
     ours, theirs = (softmax(np.array(logits, np.float64), axis=1) for logits in (ours, theirs))
@@ -114,6 +117,8 @@ def masks():
 
 def table(file):
     """The concrete's age becomes a column of text, which the model takes one-hot."""
+    import pandas as pd
+
     rows = pd.read_csv(file).sample(frac=1, random_state=0)
     rows["age"] = pd.cut(rows["age"], [0, 7, 28, 90, 365], labels=["week", "month", "quarter", "year"]).astype(str)
     parts = {"train": rows[:618], "holdout": rows[618:824], "test": rows[824:], "long": pd.concat([rows] * 200)}
