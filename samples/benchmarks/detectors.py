@@ -2,8 +2,9 @@
 
     python samples/benchmarks/detectors.py [NAME ...]
 
-The weights are random, and scaled so that boxes come out with distinct scores. Images are resized to 224 pixels, to
-save time. Prints a Markdown table, and exits with status 1 if fewer than 98% of a detector's boxes are matched.
+The weights are random, and scaled so that boxes come out with distinct scores. To save time, images are resized to
+224 pixels and an R-CNN keeps 20 boxes.
+Prints a Markdown table, and exits with status 1 if fewer than 98% of a detector's boxes are matched.
 """
 
 import argparse
@@ -56,6 +57,7 @@ def report(name: str, folder: Path) -> bool:
     """Print one row, and return whether it matches."""
     torch.manual_seed(0)
     arguments = {} if name.startswith("ssd") else {"min_size": 224, "max_size": 373}
+    arguments |= {"rpn_post_nms_top_n_test": 150, "box_detections_per_img": 20} if "rcnn" in name else {}
     model = make_model(name, arguments)
     torch.save(model.state_dict(), folder / "weights.pth")
     result = lrx.export(folder / "weights.pth", folder / "detector.onnx", arch=name, arch_args=arguments)

@@ -61,7 +61,7 @@ def build(name: str, state: StateDict, arguments: Mapping[str, Any], path: Path)
 
     state = _with_current_names(name, state)
     start = _starting_weights(name, arguments, path)
-    options = _sizes(state) | dict(arguments) | {"weights": None, "weights_backbone": None}
+    options: dict[str, Any] = {**_sizes(state), **arguments, "weights": None, "weights_backbone": None}
     module = construct(models.get_model_builder(name), name, options)
     if name.startswith("ssdlite") and _length(state, r"backbone\.features\.1\.3\.0\.weight") == 960:
         _restore_full_tail(module, options.get("num_classes", 91))
@@ -74,7 +74,7 @@ def build(name: str, state: StateDict, arguments: Mapping[str, Any], path: Path)
     )
     classes = start.meta["categories"] if start else ()
     named = Preprocessing(classes=tuple(classes) if len(classes) == options.get("num_classes") else None)
-    origin = (f"Stored the class names of {start}. To replace them, add --classes.",) if named.classes else ()
+    origin = (f"The class names are those of {start}, unless --classes names others.",) if named.classes else ()
     return TorchModel(module, name, (remark, *origin, *remarks), preprocessing=named)
 
 
