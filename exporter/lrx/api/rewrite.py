@@ -14,7 +14,7 @@ from lrx.core.blas import one_blas_thread
 from lrx.core.errors import LrxError
 from lrx.core.files import PathLike
 from lrx.data.options import DataKeywords, DataOptions
-from lrx.evaluate.eval_model import context_for, refuse_bundle
+from lrx.evaluate.eval_model import refuse_bundle
 from lrx.graph.layers import find_layers, find_norms, matching
 from lrx.graph.model import Model
 from lrx.graph.quantised import count_weights, is_quantised
@@ -22,6 +22,7 @@ from lrx.lowrank.costs import example_footprints
 from lrx.lowrank.job import PairingJob, with_tokens_weighed
 from lrx.passes import qdq_weights
 from lrx.passes.norm_inputs import select_norms
+from lrx.rewriting.device import require_suitable_device, rewriting_context
 from lrx.rewriting.drop_limit import drop_limit
 from lrx.rewriting.goal import one_goal
 from lrx.rewriting.lower_precision import in_working_precision
@@ -82,6 +83,7 @@ def rewrite(
         raw_input=raw_input,
     )
     require_consistent(options, calib=calib is not None, data=data is not None, save_ranks=bool(save_ranks))
+    require_suitable_device(options, device)
 
     loaded = _load(model, DataOptions(**data_options), options)
     files = name_files(
@@ -92,7 +94,7 @@ def rewrite(
         loaded = replace(loaded, model=raw.in_usable_opset(loaded.model))
     norms = select_norms(loaded.model, mcbn_layers) if options.mcbn else loaded.exposed or []
     runs = calib is not None or data is not None or macs is not None
-    context = context_for(loaded.model, device if runs or device != "auto" else "cpu", batch_size, seed)
+    context = rewriting_context(loaded.model, options, device, batch_size, seed, runs=runs)
 
     judge = _calibrate(loaded, options, calib, data, context)
     limit = drop_limit(max_drop, judge) if judge and max_drop is not None else None

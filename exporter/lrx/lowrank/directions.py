@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from lrx.algebra.matrices import Matrix, cast, namespace
+from lrx.algebra.placement import Algebra, algebra_for, fitting_work
 from lrx.calibration.activations import ActivationCache, batch_counts, stops_after
 from lrx.calibration.row_sample import RowSample, sample_rows
 from lrx.core.tensors import Array, Feeds
@@ -18,6 +20,7 @@ from lrx.passes.pairs import Factors, Form
 from lrx.runtime.context import Context
 
 _MEMORY = 2**30  # bytes of activations held between layers
+_EFFORT = 0.35
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +30,7 @@ class Directions:
     scale: Array  # [outputs], the weights under which the spectra were taken
     input_mean: Array  # [features]
     output_mean: Array  # [outputs]
+    algebra: Algebra
 
     def truncated(self, output: Array, rank: int) -> Array:
         """What the channel pair of this rank gives, where the layer gave `output`."""
@@ -34,8 +38,7 @@ class Directions:
         vectors = self.spectra[Form.CHANNEL].vectors[:, :rank]
         down = (vectors * self.scale[:, None]).astype(np.float32)
         up = (vectors / self.scale[:, None]).astype(np.float32)
-        centred = np.moveaxis(output, axis, -1) - self.output_mean
-        return np.moveaxis(centred @ down @ up.T + self.output_mean, -1, axis)
+        return self.algebra.run(_through_pair, output, axis, self.output_mean, down, up)
 
     def factors(self, pair: Pair) -> Factors:
         """The projection on the leading directions, with the mean error moved into the bias."""
@@ -54,6 +57,7 @@ def find_directions(
 ) -> Iterator[Directions]:
     """For each layer in turn."""
     cache = ActivationCache(job.model, stops_after(layers), batches, context.device)
+    algebra = algebra_for(context, _EFFORT * fitting_work(layers))
     rng = context.rng()
     after = epilogues(job.model, layers)
     counts = batch_counts([cache], _MEMORY)
@@ -61,20 +65,31 @@ def find_directions(
         tensors = cache.advance(index, counts[index], [layer.input, layer.output])
         seen = ((each[layer.input], {"output": each[layer.output]}) for each in tensors)
         share = job.first_token_shares.get(layer.name, 0.0)
-        rows = sample_rows(layer, seen, counts[index], share, rng, effort=0.35)
+        rows = sample_rows(layer, seen, counts[index], share, rng, _EFFORT)
         if layer.shared:  # its pair serves several layers, so it cannot suit the inputs of one
             scale = np.ones(layer.shape[0])
-            spectra = {form: decompose(as_matrix(layer, form)) for form in _promising_forms(layer)}
+            spectra = {form: algebra.run(decompose, as_matrix(layer, form)) for form in _promising_forms(layer)}
         else:
             scale = after[index].channel_weights
-            spectra = {form: _spectrum(layer, form, scale, rows, job.solver) for form in _promising_forms(layer)}
-        yield Directions(layer, spectra, scale, rows.mean, rows.outputs["output"].mean(axis=0))
+            spectra = {
+                form: _spectrum(layer, form, scale, rows, job.solver, algebra) for form in _promising_forms(layer)
+            }
+        yield Directions(layer, spectra, scale, rows.mean, rows.outputs["output"].mean(axis=0), algebra)
 
 
-def _spectrum(layer: Layer, form: Form, scale: Array, rows: RowSample, options: SolverOptions) -> Spectrum:
+def _through_pair(output: Matrix, axis: int, mean: Matrix, down: Matrix, up: Matrix) -> Matrix:
+    xp = namespace(output)
+    centred = xp.moveaxis(output, axis, -1) - mean
+    return xp.moveaxis(centred @ cast(down, centred.dtype) @ cast(up, centred.dtype).T + mean, -1, axis)
+
+
+def _spectrum(
+    layer: Layer, form: Form, scale: Array, rows: RowSample, options: SolverOptions, algebra: Algebra
+) -> Spectrum:
     width = taps(layer, form)
     matrix = as_matrix(layer, form) * np.repeat(scale, width)[:, None]
-    return weighted_spectrum(matrix, np.ascontiguousarray(middle_tap(rows.x, width)), rows.effective_rows, options)
+    x = np.ascontiguousarray(middle_tap(rows.x, width))
+    return algebra.run(weighted_spectrum, matrix, x, rows.effective_rows, options)
 
 
 def _promising_forms(layer: Layer) -> list[Form]:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from lrx.algebra.placement import algebra_for, decomposing_work
 from lrx.lowrank.job import PairingJob
 from lrx.lowrank.plan import RankPlan, skip_reasons, weight_groups
 from lrx.lowrank.refit import refit
@@ -21,14 +22,15 @@ def fit_factors(job: PairingJob, plan: RankPlan, context: Context) -> Fit:
     paired = [layer for layer in job.layers if layer.name in plan.pairs]
     # A pair that several layers share cannot be fitted to the inputs of any one of them.
     by_svd = [layer for layer in paired if layer.shared or job.calibration is None]
+    algebra = algebra_for(context, decomposing_work(by_svd))
     factors = []
     errors = {}
     for group in context.progress.track(weight_groups(by_svd), "Decomposing"):
         pairs = {plan.pairs[layer.name] for layer in group}
-        spectra = {pair: decompose(as_matrix(group[0], pair.form), pair.rank) for pair in pairs}
+        spectra = {pair: algebra.run(decompose, as_matrix(group[0], pair.form), pair.rank) for pair in pairs}
         for layer in group:
             pair = plan.pairs[layer.name]
-            factors.append(projected(layer, pair, spectra[pair]))
+            factors.append(projected(layer, pair, spectra[pair], algebra))
             errors[layer.name] = spectra[pair].relative_error(pair.rank)
     if job.calibration is None:
         return Fit(factors, errors)

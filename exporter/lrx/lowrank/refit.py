@@ -9,6 +9,8 @@ from itertools import islice
 
 import numpy as np
 
+from lrx.algebra.matrices import Matrix, namespace
+from lrx.algebra.placement import Algebra, algebra_for, fitting_work
 from lrx.calibration.activations import ActivationCache, batch_counts, stops_after
 from lrx.calibration.row_sample import RowSample, sample_rows
 from lrx.core.tensors import Array, Feeds
@@ -20,6 +22,7 @@ from lrx.graph.model import Model
 from lrx.lowrank.costs import Pair, taps
 from lrx.lowrank.importance import channel_importance
 from lrx.lowrank.job import PairingJob
+from lrx.lowrank.metric import Solution
 from lrx.lowrank.solve import Regression, SolverOptions, rectified_error, solve
 from lrx.lowrank.svd import as_kernels, as_matrix
 from lrx.passes.pairs import Factors, Form, OutputChange, replace_layers
@@ -55,6 +58,7 @@ def refit(
     counts = batch_counts([dense, compressed], _MEMORY)
     after = epilogues(job.model, fitted)
     importance = channel_importance(job.model, fitted)
+    algebra = algebra_for(context, fitting_work(fitted))
     rng = context.rng()
     for index, layer in enumerate(context.progress.track(fitted, "Fitting layers")):
         epilogue = after[index]
@@ -68,7 +72,7 @@ def refit(
         validation = sample_rows(layer, islice(examples, apart), apart, share, rng, effort=0.15) if apart else None
         rows = sample_rows(layer, examples, counts[index] - apart, share, rng)
         done[layer.output], errors[layer.name] = _fit(
-            layer, epilogue, importance[index], rows, validation, pairs.get(layer.name), job.solver
+            layer, epilogue, importance[index], rows, validation, pairs.get(layer.name), job.solver, algebra
         )
         del rows, validation
     return [done[layer.output] for layer in fitted], errors
@@ -97,6 +101,7 @@ def _fit(
     validation: RowSample | None,
     pair: Pair | None,
     options: SolverOptions,
+    algebra: Algebra,
 ) -> tuple[Factors, float]:
     assert layer.bias is not None
     scale = epilogue.channel_weights
@@ -117,18 +122,26 @@ def _fit(
         validation=unseen,
         importance=importance,
     )
-    found = solve(problem, pair.rank if pair else None, taps(layer, form), options)
+    found, new_var, error = algebra.run(_solved, problem, pair.rank if pair else None, taps(layer, form), options, some)
 
     undo = np.repeat(alpha * scale, taps(layer, form))[:, None]
     halves = (found.first / undo,) if found.second is None else _balanced(found.first, found.second / undo)
     mean = found.matrix / scale[:, None] @ rows.mean + layer.bias
-    predicted = found.predict(rows.x[some])
-    drift = OutputChange(mean - old_mean, old_var, predicted.var(axis=0) / scale**2)
+    drift = OutputChange(mean - old_mean, old_var, new_var / scale**2)
     precision = np.float64 if layer.kernel.dtype == np.float64 else np.float32  # they are held until all are fitted
     kernels = as_kernels(layer, form, *(half.astype(precision) for half in halves))
-    gate = None if problem.gate is None else problem.gate[some]
-    error = _relative_error(predicted, problem.y[some], gate)
     return Factors(layer, kernels, form, found.bias / scale - mean, drift), error
+
+
+def _solved(
+    problem: Regression, rank: int | None, taps: int, options: SolverOptions, some: Matrix
+) -> tuple[Solution, Matrix, float]:
+    """The solution, and on `some` of the rows its outputs' variances and its relative error."""
+    found = solve(problem, rank, taps, options)
+    predicted = found.predict(problem.x[some])
+    gate = None if problem.gate is None else problem.gate[some]
+    variances = namespace(predicted).var(predicted, axis=0, correction=0)
+    return found, variances, _relative_error(predicted, problem.y[some], gate)
 
 
 def _wanted(rows: RowSample, epilogue: Epilogue) -> Array:
@@ -149,9 +162,10 @@ def _balanced(first: Array, second: Array) -> tuple[Array, Array]:
     return first * lengths[:, None], second / lengths
 
 
-def _relative_error(predicted: Array, wanted: Array, gate: Array | None) -> float:
+def _relative_error(predicted: Matrix, wanted: Matrix, gate: Matrix | None) -> float:
+    norm = namespace(predicted).linalg.norm
     error = predicted - wanted
     if gate is not None:
-        wanted = np.maximum(gate, 0)
+        wanted = gate.clip(min=0)
         error = rectified_error(error, gate)
-    return float(np.linalg.norm(error) / (np.linalg.norm(wanted) or 1.0))
+    return float(norm(error) / (norm(wanted) or 1.0))

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from lrx.algebra.placement import algebra_for, decomposing_work
 from lrx.calibration.perturbation import Downstream
 from lrx.core.errors import LrxError
 from lrx.core.tensors import Array
@@ -73,8 +74,9 @@ def _on_data(job: PairingJob, layers: Sequence[Layer], context: Context) -> Iter
 
 def _from_weights(layers: Sequence[Layer], context: Context) -> Iterator[Curves]:
     """Without data, all that can be known is the share of its weights' energy that a layer loses."""
+    algebra = algebra_for(context, decomposing_work(layers))
     for layer in context.progress.track(layers, "Decomposing"):
-        spectra = {form: decompose(as_matrix(layer, form)) for form in forms(layer)}
+        spectra = {form: algebra.run(decompose, as_matrix(layer, form)) for form in forms(layer)}
         yield {form: _losses(spectrum) / (spectrum.total or 1.0) for form, spectrum in spectra.items()}
 
 

@@ -15,12 +15,10 @@ the outputs moved to where those errors vanish (Zhang et al. 2016). A channel th
 so it counts for less and takes longer steps. Two rounds are then enough.
 """
 
+import math
 from dataclasses import dataclass
 
-import numpy as np
-
-from lrx.core.blas import gram, product
-from lrx.core.tensors import Array
+from lrx.algebra.matrices import Matrix, as_float32, as_float64, cast, gram, in_numpy, namespace, product
 from lrx.lowrank.metric import CovarianceMetric, Solution
 from lrx.lowrank.svd import Spectrum, decompose
 
@@ -30,7 +28,7 @@ _LEAST_CURVATURE = 0.3  # of a channel that is never active; with less, the step
 _CHECKED_ROWS = 4096  # on which a round must lower the loss
 _SINGLE_PRECISION = 512  # features; beyond them λ is large enough for S to be solved in float32
 _MEMORY_BLOCK = 2**22  # numbers of a residual that are held at a time
-_CACHE_BLOCK = 2**16  # and those that are worked on at a time
+_CACHE_BLOCK = 2**16  # and those that are worked on at a time, on a CPU
 
 
 @dataclass(frozen=True)
@@ -42,25 +40,26 @@ class SolverOptions:
 
 @dataclass(frozen=True, eq=False)
 class Regression:
-    prior: Array  # [outputs, features], the trained weights W₀
-    x: Array  # [rows, features], centred
+    prior: Matrix  # [outputs, features], the trained weights W₀
+    x: Matrix  # [rows, features], centred
     effective_rows: float
-    y: Array  # [rows, outputs]
-    gate: Array | None = None  # [rows, outputs], what a rectifier sees when `y` is met
-    validation: tuple[Array, Array] | None = None  # the x and y of inputs that no layer was fitted on
-    importance: Array | float = 1.0  # [outputs], how much an error behind the rectifier counts
+    y: Matrix  # [rows, outputs]
+    gate: Matrix | None = None  # [rows, outputs], what a rectifier sees when `y` is met
+    validation: tuple[Matrix, Matrix] | None = None  # the x and y of inputs that no layer was fitted on
+    importance: Matrix | float = 1.0  # [outputs], how much an error behind the rectifier counts
 
 
 def weighted_spectrum(
-    matrix: Array, x: Array, effective_rows: float, options: SolverOptions, rank: int | None = None
+    matrix: Matrix, x: Matrix, effective_rows: float, options: SolverOptions, rank: int | None = None
 ) -> Spectrum:
     """The spectrum of W·S^½ for centred rows `x`: the output directions that matter on this data."""
     ridge = _ridge(x, effective_rows, options)
     if x.shape[1] > min(len(x), WIDEST):  # the rows themselves are a smaller root of Σ
-        seen = product(matrix.astype(np.float32), x.T) / np.sqrt(len(x))
-        return decompose(np.hstack([seen, matrix * np.sqrt(ridge)], dtype=np.float32), rank)
+        xp = namespace(x)
+        seen = as_float64(product(as_float32(matrix), x.T)) / math.sqrt(len(x))
+        return decompose(xp.hstack([as_float32(seen), as_float32(matrix * xp.sqrt(ridge))]), rank)
     root = CovarianceMetric(_covariance(x), ridge).root
-    return decompose(product(matrix.astype(root.dtype), root), rank)
+    return decompose(product(cast(matrix, root.dtype), root), rank)
 
 
 def solve(problem: Regression, rank: int | None, taps: int, options: SolverOptions) -> Solution:
@@ -69,7 +68,8 @@ def solve(problem: Regression, rank: int | None, taps: int, options: SolverOptio
     If the problem has validation rows, its `y` and `gate` may be changed in place.
     """
     x = problem.x
-    bias = problem.y.mean(axis=0, dtype=np.float64)
+    xp = namespace(x)
+    bias = problem.y.mean(axis=0, dtype=xp.float64)
     if x.shape[1] > WIDEST:
         return _projection(problem, bias, rank, taps, options)
     metric = CovarianceMetric(_covariance(x), _ridge(x, problem.effective_rows, options))
@@ -78,8 +78,9 @@ def solve(problem: Regression, rank: int | None, taps: int, options: SolverOptio
     if problem.gate is None:
         return metric.nearest(moment, bias, rank, taps, None)
 
-    curvature = _LEAST_CURVATURE + (1 - _LEAST_CURVATURE) * (problem.gate[_checked_rows(problem)] > 0).mean(axis=0)
-    weights = np.sqrt(curvature * problem.importance)
+    active = (problem.gate[_checked_rows(problem)] > 0).mean(axis=0, dtype=xp.float64)
+    curvature = _LEAST_CURVATURE + (1 - _LEAST_CURVATURE) * active
+    weights = xp.sqrt(curvature * problem.importance)
     weighted = metric.nearest(moment * weights[:, None], bias, rank, taps, None)
     best = weighted.with_rows_divided(weights)
     least = _loss(best, problem, options.leak)
@@ -97,15 +98,15 @@ def solve(problem: Regression, rank: int | None, taps: int, options: SolverOptio
 
 
 def _guard_against_overfitting(
-    problem: Regression, metric: CovarianceMetric, cross: Array, bias: Array
-) -> tuple[Array, Array]:
+    problem: Regression, metric: CovarianceMetric, cross: Matrix, bias: Matrix
+) -> tuple[Matrix, Matrix]:
     """The prior and the Cov(Y, X) to fit from. If a more cautious refit does better on the validation rows, `y` moves
     toward it."""
     caution, cautious = _best_caution(problem, metric, cross, bias) if problem.validation else (1, problem.prior)
     if caution == 1:
         return problem.prior, cross
     share = 1 - 1 / caution
-    whole = Solution(cautious.astype(np.float32), None, bias)
+    whole = Solution(as_float32(cautious), None, bias)
     for rows in _blocks(problem):
         move = whole.predict(problem.x[rows])
         move -= problem.y[rows]
@@ -116,17 +117,17 @@ def _guard_against_overfitting(
     return cautious, cross + share * (metric.times_covariance(cautious) - cross)
 
 
-def _best_caution(problem: Regression, metric: CovarianceMetric, cross: Array, bias: Array) -> tuple[int, Array]:
+def _best_caution(problem: Regression, metric: CovarianceMetric, cross: Matrix, bias: Matrix) -> tuple[int, Matrix]:
     """The multiple of λ at which a whole refit does best on the validation rows, and that refit."""
     assert problem.validation is not None
     unseen_x, unseen_y = problem.validation
-    unseen_y = unseen_y - bias.astype(np.float32)
+    unseen_y = unseen_y - as_float32(bias)
     pull = cross - metric.times_covariance(problem.prior)
-    least = np.inf
+    least = math.inf
     best = (1, problem.prior)
     for caution in _CAUTIONS:
         matrix = problem.prior + metric.with_ridge_times(caution).divide(pull)
-        loss = float(np.square(product(unseen_x, matrix.T.astype(np.float32)) - unseen_y).sum(dtype=np.float64))
+        loss = float(((product(unseen_x, as_float32(matrix.T)) - unseen_y) ** 2).sum(dtype=namespace(pull).float64))
         if loss >= least:
             break
         least = loss
@@ -134,12 +135,13 @@ def _best_caution(problem: Regression, metric: CovarianceMetric, cross: Array, b
     return best
 
 
-def _gradient(solution: Solution, problem: Regression, leak: float) -> tuple[Array, Array]:
+def _gradient(solution: Solution, problem: Regression, leak: float) -> tuple[Matrix, Matrix]:
     """Of the mean loss behind the rectifier, for the matrix and for the bias."""
     assert problem.gate is not None
-    slope = np.zeros(problem.prior.shape, np.float32)
-    bias_slope = np.zeros(len(slope))
-    step = max(_CACHE_BLOCK // len(slope), 1)
+    xp = namespace(problem.x)
+    slope = xp.zeros(problem.prior.shape, dtype=xp.float32, device=problem.x.device)
+    bias_slope = xp.zeros(len(slope), dtype=xp.float64, device=problem.x.device)
+    step = max(_CACHE_BLOCK // len(slope), 1) if in_numpy(slope) else len(problem.x)
     for rows in _blocks(problem):
         errors = solution.predict(problem.x[rows])
         for start in range(0, len(errors), step):
@@ -156,13 +158,13 @@ def _loss(solution: Solution, problem: Regression, leak: float) -> float:
     assert problem.gate is not None
     rows = _checked_rows(problem)
     error = solution.predict(problem.x[rows]) - problem.y[rows]
-    losses = leak * np.square(error) + (1 - leak) * np.square(rectified_error(error, problem.gate[rows]))
-    return float(np.sum(problem.importance * losses.sum(axis=0, dtype=np.float64)))
+    losses = leak * error**2 + (1 - leak) * rectified_error(error, problem.gate[rows]) ** 2
+    return float((problem.importance * losses.sum(axis=0, dtype=namespace(losses).float64)).sum())
 
 
-def rectified_error(error: Array, gate: Array) -> Array:
+def rectified_error(error: Matrix, gate: Matrix) -> Matrix:
     """What is left of an `error` behind a rectifier that should see `gate`."""
-    return np.asarray(np.maximum(gate + error, 0) - np.maximum(gate, 0))
+    return (gate + error).clip(min=0) - gate.clip(min=0)
 
 
 def _checked_rows(problem: Regression) -> slice:
@@ -175,26 +177,26 @@ def _blocks(problem: Regression) -> list[slice]:
     return [slice(start, start + step) for start in range(0, len(problem.x), step)]
 
 
-def _projection(problem: Regression, bias: Array, rank: int | None, taps: int, options: SolverOptions) -> Solution:
+def _projection(problem: Regression, bias: Matrix, rank: int | None, taps: int, options: SolverOptions) -> Solution:
     """For a layer too wide to refit: its own weights, projected on the output directions that the data uses."""
     if rank is None:
         return Solution(problem.prior, None, bias)
     matrix = problem.prior.reshape(len(problem.prior) * taps, -1)
     second = weighted_spectrum(matrix, middle_tap(problem.x, taps), problem.effective_rows, options, rank).vectors
-    return Solution(second.T @ matrix, second, bias)
+    return Solution(second.T @ as_float64(matrix), second, bias)
 
 
-def middle_tap(x: Array, taps: int) -> Array:
+def middle_tap(x: Matrix, taps: int) -> Matrix:
     """The columns that a spatial pair's first half sees."""
     return x.reshape(len(x), taps, -1)[:, taps // 2]
 
 
-def _covariance(x: Array) -> Array:
-    return np.asarray(gram(x) / len(x), np.float32 if x.shape[1] > _SINGLE_PRECISION else np.float64)
+def _covariance(x: Matrix) -> Matrix:
+    return (as_float32 if x.shape[1] > _SINGLE_PRECISION else as_float64)(gram(x) / len(x))
 
 
-def _ridge(x: Array, effective_rows: float, options: SolverOptions) -> Array:
+def _ridge(x: Matrix, effective_rows: float, options: SolverOptions) -> Matrix:
     """λD. The floor keeps dead channels, and the rounding in a float32 Σ, from making S singular."""
-    variances = np.einsum("ij,ij->j", x, x).astype(np.float64) / len(x)
+    variances = as_float64(namespace(x).einsum("ij,ij->j", x, x)) / len(x)
     strength = max(options.shrinkage * x.shape[1] / effective_rows, 1e-3)
     return strength * (variances + 1e-2 * (variances.mean() or 1.0))

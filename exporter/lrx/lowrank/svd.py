@@ -8,8 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from lrx.algebra.matrices import Matrix, as_float64, gram, leading_eigenpairs, namespace, product
+from lrx.algebra.placement import ON_THE_CPU, Algebra
 from lrx.calibration.rows import kernel_as_matrix
-from lrx.core import blas
 from lrx.core.errors import LrxError
 from lrx.core.tensors import Array
 from lrx.graph.layers import Layer
@@ -17,15 +18,14 @@ from lrx.lowrank.costs import Pair, sides
 from lrx.passes.pairs import Factors, Form
 
 _BLOCK = 2**24  # numbers converted to float64 at a time
-_LARGE = 1500  # the side above which asking LAPACK for some of the eigenvectors repays importing SciPy
 
 
 @dataclass(frozen=True, eq=False)
 class Spectrum:
     """The leading left singular vectors of a matrix, and its squared singular values, largest first."""
 
-    vectors: Array  # [m, k]
-    energies: Array  # [k]
+    vectors: Matrix  # [m, k]
+    energies: Matrix  # [k]
     total: float  # the sum of all the energies
 
     def lost(self, rank: int) -> float:
@@ -36,26 +36,25 @@ class Spectrum:
         return (self.lost(rank) / self.total) ** 0.5 if self.total else 0.0
 
 
-def decompose(matrix: Array, rank: int | None = None) -> Spectrum:
+def decompose(matrix: Matrix, rank: int | None = None) -> Spectrum:
     """The first `rank` directions of `matrix`, or all of them."""
+    xp = namespace(matrix)
     tall = matrix.shape[0] > matrix.shape[1]
-    gram = _gram(matrix.T if tall else matrix)
-    total = float(np.trace(gram))
-    count = min(rank or len(gram), len(gram))
-    with blas.blas_threads_for(len(gram)):
-        energies, vectors = _leading(gram, count)
+    square = _gram(matrix.T if tall else matrix)
+    total = float(xp.trace(square))
+    energies, vectors = leading_eigenpairs(square, min(rank or len(square), len(square)))
     if tall:  # those were right singular vectors
         vectors = _product(matrix, vectors)
         sound = energies[-1] > 1e-10 * energies[0]
-        vectors = vectors / np.sqrt(energies) if sound else np.linalg.qr(vectors)[0]
-    return Spectrum(vectors, np.maximum(energies, 0), total)
+        vectors = vectors / xp.sqrt(energies) if sound else xp.linalg.qr(vectors)[0]
+    return Spectrum(vectors, energies.clip(min=0), total)
 
 
 def singular_values(layer: Layer, form: Form = Form.CHANNEL) -> Array:
     """All of them, largest first."""
     matrix = as_matrix(layer, form)
-    gram = _gram(matrix.T if matrix.shape[0] > matrix.shape[1] else matrix)
-    return np.sqrt(np.maximum(np.linalg.eigvalsh(gram)[::-1], 0))
+    square = _gram(matrix.T if matrix.shape[0] > matrix.shape[1] else matrix)
+    return np.sqrt(np.maximum(np.linalg.eigvalsh(square)[::-1], 0))
 
 
 def as_matrix(layer: Layer, form: Form = Form.CHANNEL) -> Array:
@@ -80,33 +79,23 @@ def as_kernels(layer: Layer, form: Form, first: Array, second: Array | None = No
     return tuple(each.transpose(0, *range(each.ndim - 1, 0, -1)) for each in shaped)
 
 
-def projected(layer: Layer, pair: Pair, spectrum: Spectrum) -> Factors:
+def projected(layer: Layer, pair: Pair, spectrum: Spectrum, algebra: Algebra = ON_THE_CPU) -> Factors:
     """The pair U, UᵀW. For the weights' own spectrum, UᵀW is S·Vᵀ."""
     second = spectrum.vectors[:, : pair.rank]
-    first = _product(as_matrix(layer, pair.form).T, second).T
+    first = algebra.run(_product, as_matrix(layer, pair.form).T, second).T
     return Factors(layer, as_kernels(layer, pair.form, first, second), pair.form)
 
 
-def _gram(matrix: Array) -> Array:
-    gram = np.zeros((len(matrix), len(matrix)))
+def _gram(matrix: Matrix) -> Matrix:
+    xp = namespace(matrix)
+    total = xp.zeros((len(matrix), len(matrix)), dtype=xp.float64, device=matrix.device)
     step = max(_BLOCK // len(matrix), 1)
     for start in range(0, matrix.shape[1], step):
-        block = matrix[:, start : start + step].astype(np.float64)
-        gram += blas.gram(block.T)
-    return gram
+        total += gram(as_float64(matrix[:, start : start + step]).T)
+    return total
 
 
-def _product(matrix: Array, vectors: Array) -> Array:
+def _product(matrix: Matrix, vectors: Matrix) -> Matrix:
     step = max(_BLOCK // matrix.shape[1], 1)
-    blocks = (matrix[start : start + step].astype(np.float64) for start in range(0, len(matrix), step))
-    return np.concatenate([blas.product(block, vectors) for block in blocks])
-
-
-def _leading(gram: Array, count: int) -> tuple[Array, Array]:
-    if len(gram) > _LARGE and count < len(gram) / 4:
-        from scipy.linalg import eigh
-
-        values, vectors = eigh(gram, subset_by_index=(len(gram) - count, len(gram) - 1), overwrite_a=True)
-    else:
-        values, vectors = np.linalg.eigh(gram)
-    return values[::-1][:count], np.ascontiguousarray(vectors[:, ::-1][:, :count])
+    blocks = (as_float64(matrix[start : start + step]) for start in range(0, len(matrix), step))
+    return namespace(matrix).concatenate([product(block, vectors) for block in blocks])

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+from lrx.algebra.placement import algebra_for, decomposing_work
 from lrx.data.batch import Batch
 from lrx.evaluate.eval_model import EvalModel, require_finite
 from lrx.evaluate.scores import Tally
@@ -24,11 +25,12 @@ def factor_variants(job: PairingJob, plans: Sequence[RankPlan], context: Context
             for variant, plan in zip(variants, plans, strict=True):
                 variant += [found.factors(plan.pairs[found.layer.name])] if found.layer.name in plan.pairs else []
         return variants
+    algebra = algebra_for(context, decomposing_work(job.layers))
     for layer in context.progress.track(job.layers, "Decomposing"):
         pairs = [plan.pairs.get(layer.name) for plan in plans]
-        spectrum = decompose(as_matrix(layer), max(pair.rank for pair in pairs if pair))
+        spectrum = algebra.run(decompose, as_matrix(layer), max(pair.rank for pair in pairs if pair))
         for variant, pair in zip(variants, pairs, strict=True):
-            variant += [projected(layer, pair, spectrum)] if pair else []
+            variant += [projected(layer, pair, spectrum, algebra)] if pair else []
     return variants
 
 

@@ -8,12 +8,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import cho_solve, cholesky
 
+from lrx.algebra.cholesky import cholesky, solve_factorised
+from lrx.algebra.matrices import Matrix, add_to_diagonal, gram, namespace, product
+from lrx.algebra.placement import Algebra, algebra_for, fitting_work
 from lrx.calibration.activations import ActivationCache, batch_counts, stops_after
 from lrx.calibration.row_sample import RowSample, sample_rows
 from lrx.calibration.rows import kernel_as_matrix, matrix_as_kernel
-from lrx.core.blas import blas_threads_for, gram, product
 from lrx.core.tensors import Array, Feeds
 from lrx.graph.editor import GraphEditor
 from lrx.graph.epilogue import Epilogue, epilogues
@@ -67,6 +68,7 @@ def fit_rounded(job: RoundingJob, context: Context) -> Model:
     exact = ActivationCache(job.model, stops_after(job.layers), job.batches, context.device)
     rounded = ActivationCache(quantised, stops, job.batches, context.device, with_fitted_weights)
     counts = batch_counts([exact], _MEMORY)
+    algebra = algebra_for(context, _EFFORT * fitting_work(job.layers))
     rng = context.rng()
     for index, layer in enumerate(context.progress.track(job.layers, "Rounding the weights")):
         shortcut = (after[index].shortcut, shortcuts[index]) if shortcuts[index] else ()
@@ -81,7 +83,9 @@ def fit_rounded(job: RoundingJob, context: Context) -> Model:
         else:
             examples = _examples(layer, inputs[layer.output], shortcut, wanted, given)
             share = job.first_token_shares.get(layer.name, 0.0)
-            kernel, shift = _fit(layer, input_scale, sample_rows(layer, examples, counts[index], share, rng, _EFFORT))
+            rows = sample_rows(layer, examples, counts[index], share, rng, _EFFORT)
+            kernel, shift = _fit(layer, input_scale, rows, algebra)
+            del rows  # or they would still be held while the next layer's are sampled
         done[layer.output] = RoundedLayer(layer, kernel, shift, input_scale, layer.output in fusable)
     return with_rounded_layers(quantised, done.values())
 
@@ -109,7 +113,7 @@ def _examples(
         yield rounded[x], outputs
 
 
-def _fit(layer: Layer, input_scale: float | None, rows: RowSample) -> tuple[Rounded, Array]:
+def _fit(layer: Layer, input_scale: float | None, rows: RowSample, algebra: Algebra) -> tuple[Rounded, Array]:
     """The rounded kernel, and the shift of the bias."""
     limit = STORAGE_LIMIT if input_scale is None else COMPUTE_LIMIT
     y = rows.outputs["output"]
@@ -120,19 +124,28 @@ def _fit(layer: Layer, input_scale: float | None, rows: RowSample) -> tuple[Roun
         scale = with_room_for_bias(channel_scales(matrix, limit), layer, input_scale)
         steps = round_to_nearest(matrix, limit, scale).values
     else:
-        covariance = gram(rows.x) / len(y)
-        variances = np.diag(covariance).copy()
-        pull = product(y.T, rows.x) / len(y) - product(matrix, covariance)
-        order = np.argsort(variances, kind="stable")  # the inputs that vary most are rounded first
-        strength = max(_SHRINKAGE * len(order) / rows.effective_rows, 0.01)
-        covariance[np.diag_indices(len(order))] += strength * (variances + 0.01 * (variances.mean() or 1.0))
-        with blas_threads_for(len(order)):
-            root = cholesky(covariance[np.ix_(order, order)].T, lower=True, overwrite_a=True, check_finite=False)
-            refitted = matrix[:, order] + cho_solve((root, True), pull[:, order].T, check_finite=False).T
-        scale = with_room_for_bias(channel_scales(refitted, limit, variances[order]), layer, input_scale)
+        order, variances, refitted, root = algebra.run(_refit, matrix, rows.x, y, rows.effective_rows)
+        scale = with_room_for_bias(channel_scales(refitted, limit, variances), layer, input_scale)
         steps = round_with_compensation(refitted, scale, limit, root)[:, np.argsort(order)]
     shift = y.mean(axis=0, dtype=np.float64) - scale * (steps @ rows.mean) - layer.bias
     return Rounded(matrix_as_kernel(steps, layer.shape), scale), shift
+
+
+def _refit(matrix: Matrix, x: Matrix, y: Matrix, effective_rows: float) -> tuple[Matrix, Matrix, Matrix, Matrix]:
+    """The inputs' order by variance, and in that order their variances, the refitted matrix and the covariance's root.
+
+    Rounding starts from the end, so the inputs that vary most are rounded first.
+    """
+    xp = namespace(x)
+    covariance = gram(x) / len(y)
+    pull = product(y.T, x) / len(y) - product(matrix, covariance)
+    variances = covariance.diagonal()
+    order = xp.argsort(variances, stable=True)
+    ordered = variances[order]
+    strength = max(_SHRINKAGE * len(order) / effective_rows, 0.01)
+    add_to_diagonal(covariance, strength * (variances + 0.01 * (variances.mean() or 1.0)))
+    root = cholesky(covariance[order[:, None], order].T, overwrite=True)
+    return order, ordered, matrix[:, order] + solve_factorised(root, pull[:, order].T).T, root
 
 
 def _fit_grouped(layer: Layer, input_scale: float | None, exact_mean: Array, mean: Array) -> tuple[Rounded, Array]:

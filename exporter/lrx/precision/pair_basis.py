@@ -10,8 +10,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from lrx.algebra.matrices import Matrix, gram, namespace
+from lrx.algebra.placement import algebra_for, decomposing_work
 from lrx.calibration.rows import output_rows, positions
-from lrx.core.blas import gram
 from lrx.core.tensors import Array, Feeds
 from lrx.graph.extraction import extract
 from lrx.graph.layers import Layer
@@ -42,17 +43,25 @@ def with_balanced_pairs(
         return model
     rng = context.rng()
     moments = _second_moments(model, [first for first, _ in pairs], batches, context)
+    algebra = algebra_for(context, decomposing_work(half for pair in pairs for half in pair))
     replacements = []
     for (first, second), moment in zip(pairs, moments, strict=True):
         columns = np.moveaxis(second.kernel, 1, -1).astype(np.float64)  # [outputs, *window, rank]
-        root = _power(moment, 0.5)
-        inverse_root = _power(moment, -0.5)
-        balance = inverse_root @ _power(root @ gram(columns.reshape(-1, len(moment))) @ root, 0.5, 1e-6) @ inverse_root
-        rotation, _ = np.linalg.qr(rng.standard_normal(moment.shape))
-        forward = rotation @ _power(balance, 0.5, 0)
+        noise = rng.standard_normal(moment.shape)
+        forward, backward = algebra.run(_balanced_basis, moment, columns.reshape(-1, len(moment)), noise)
         replacements.append(Factors(first, (np.tensordot(forward, first.kernel, 1),)))
-        replacements.append(Factors(second, (np.moveaxis(np.tensordot(columns, np.linalg.inv(forward), 1), -1, 1),)))
+        replacements.append(Factors(second, (np.moveaxis(np.tensordot(columns, backward, 1), -1, 1),)))
     return replace_layers(model, replacements)
+
+
+def _balanced_basis(moment: Matrix, second: Matrix, noise: Matrix) -> tuple[Matrix, Matrix]:
+    """R and its inverse, from C, from U, and from the square matrix of `noise` that gives the rotation."""
+    xp = namespace(moment)
+    root = _power(moment, 0.5)
+    inverse_root = _power(moment, -0.5)
+    balance = inverse_root @ _power(root @ gram(second) @ root, 0.5, 1e-6) @ inverse_root
+    forward = xp.linalg.qr(noise)[0] @ _power(balance, 0.5, 0)
+    return forward, xp.linalg.inv(forward)
 
 
 def _second_moments(model: Model, layers: Sequence[Layer], batches: Sequence[Feeds], context: Context) -> list[Array]:
@@ -68,8 +77,8 @@ def _second_moments(model: Model, layers: Sequence[Layer], batches: Sequence[Fee
     return moments
 
 
-def _power(matrix: Array, exponent: float, floor: float = _FLOOR) -> Array:
+def _power(matrix: Matrix, exponent: float, floor: float = _FLOOR) -> Matrix:
     """Of a symmetric matrix without negative eigenvalues."""
-    values, vectors = np.linalg.eigh(matrix)
-    values = np.maximum(values, floor * (values.mean() or 1.0) + 1e-30)
-    return np.asarray((vectors * values**exponent) @ vectors.T)
+    values, vectors = namespace(matrix).linalg.eigh(matrix)
+    values = values.clip(min=floor * (float(values.mean()) or 1.0) + 1e-30)
+    return (vectors * values**exponent) @ vectors.T

@@ -76,6 +76,7 @@ def round_with_compensation(matrix: Array, scale: Array, limit: int, root: Array
 
     `root` is the lower Cholesky factor of the inputs' covariance, and the columns are rounded from the last to the
     first. This is GPTQ (Frantar et al. 2023), in the form of Chee et al. (2023), which needs no inverse.
+    It takes one small step for each column, which a CPU does sooner than a GPU.
     """
     wanted = np.ascontiguousarray((matrix / scale[:, None]).T, np.float32)  # [features, outputs], in steps
     feedback = (root / np.diag(root)).T.astype(np.float32)

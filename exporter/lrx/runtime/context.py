@@ -14,6 +14,7 @@ class Context:
     batch_size: int = 1
     seed: int = 0
     progress: Progress = field(default_factory=Progress)
+    algebra_device: Device | None = None  # a GPU that large linear algebra may use, although models run on the CPU
 
     def rng(self) -> np.random.Generator:
         """A fresh generator, so that a stage's choices do not depend on which stages ran before it."""

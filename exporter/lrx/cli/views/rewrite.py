@@ -41,7 +41,8 @@ def next_steps(result: RewriteResult, invocation: Invocation) -> Iterator[str]:
     models = [result.output, "--against", result.model]
     reading = invocation.repeated([*options.PREPROCESSING, options.TEXT, options.IGNORE_LABEL])
     if result.measured and not result.raw_input:
-        device = ["--device", "cuda"] if _needs_a_gpu(result) else invocation.repeated([options.DEVICE])
+        meant_for = "cuda" if _needs_a_gpu(result) else "cpu" if result.precision == "int8" else None
+        device = ["--device", meant_for] if meant_for else invocation.repeated([options.DEVICE])
         yield next_command("bench", *models, *device)
     elif _is_compressed(result) or result.raw_input:
         all_fitted_on = invocation.values["data"] is not None and not result.measured
