@@ -1,6 +1,6 @@
 """Export, rewrite, check and sample many architectures, and compare every step with PyTorch.
 
-    python samples/benchmarks/architectures.py [NAME ...] [--export-only]
+    python samples/benchmarks/architectures.py [NAME ...] [--export-only] [--device cuda]
 
 The weights are random; the BatchNorm statistics are those of the inputs, as after training. Prints a Markdown table of
 errors relative to the largest output, and exits with status 1 on any mismatch.
@@ -187,32 +187,36 @@ def export_errors(case: Case, model: nn.Module, inputs: Inputs, path: Path) -> d
     return {"export": error(run(path, inputs), predict(model, inputs))}
 
 
-def rewrite_errors(case: Case, model: nn.Module, inputs: Inputs, dense: Path) -> dict[str, float]:
+def rewrite_errors(case: Case, model: nn.Module, inputs: Inputs, dense: Path, device: str) -> dict[str, float]:
     small = dense.with_name("small.onnx")
-    result = lrx.rewrite(dense, small, ratio=RATIO, layers=list(case.layers), force=True)
+    result = lrx.rewrite(dense, small, ratio=RATIO, layers=list(case.layers), force=True, device=device)
     reference = truncated(model, {layer.name: layer.rank for layer in result.layers if not layer.skipped})
     expected = predict(reference, inputs)
     original = predict(model, inputs)
-    reported = lrx.check(small, data=data(inputs), against=dense).max_error
+    reported = lrx.check(small, data=data(inputs), against=dense, device=device).max_error
     return {
         "rewrite": error(run(small, inputs), expected),
         "check": float(abs(reported - np.abs(expected - original).max()) / np.abs(original).max()),
     }
 
 
-def mcbn_errors(case: Case, model: nn.Module, bank: Inputs, inputs: Inputs, dense: Path) -> dict[str, float]:
+def mcbn_errors(
+    case: Case, model: nn.Module, bank: Inputs, inputs: Inputs, dense: Path, device: str
+) -> dict[str, float]:
     stochastic = dense.with_name("mcbn.onnx")
     stats = dense.with_name("stats.npz")
     lrx.rewrite(dense, stochastic, mcbn=True)
-    lrx.record(stochastic, data=data(bank), output=stats, batch_size=BATCH, draws=DRAWS, raw=True)
-    result = lrx.sample(stochastic, stats=stats, data=data(inputs), passes=DRAWS, task=case.task, keep_samples=True)
+    lrx.record(stochastic, data=data(bank), output=stats, batch_size=BATCH, draws=DRAWS, raw=True, device=device)
+    result = lrx.sample(
+        stochastic, stats=stats, data=data(inputs), passes=DRAWS, task=case.task, keep_samples=True, device=device
+    )
     with np.load(stats) as recorded:
         expected = np.stack([predict(with_draw(model, recorded, draw), inputs) for draw in result.draws])
     outputs = result.arrays["samples" if result.task == "regression" else "logits"]
     return {"MCBN": error(outputs[..., 1:] if result.task == "binary" else outputs, expected)}
 
 
-def measure(case: Case, folder: Path, export_only: bool) -> tuple[int, dict[str, float]]:
+def measure(case: Case, folder: Path, export_only: bool, device: str) -> tuple[int, dict[str, float]]:
     """The number of BatchNorms, and the error of each step."""
     torch.manual_seed(0)
     bank = make_inputs(case)
@@ -222,16 +226,16 @@ def measure(case: Case, folder: Path, export_only: bool) -> tuple[int, dict[str,
     batchnorms = sum(isinstance(layer, BatchNorm) for layer in model.modules())
     errors = export_errors(case, model, inputs, dense)
     if not export_only:
-        errors |= rewrite_errors(case, model, inputs, dense)
-        errors |= mcbn_errors(case, model, bank, inputs, dense) if batchnorms else {}
+        errors |= rewrite_errors(case, model, inputs, dense, device)
+        errors |= mcbn_errors(case, model, bank, inputs, dense, device) if batchnorms else {}
     return batchnorms, errors
 
 
-def report(name: str, export_only: bool) -> bool:
+def report(name: str, export_only: bool, device: str) -> bool:
     """Print one row, and return whether it matches."""
     try:
         with tempfile.TemporaryDirectory() as folder:
-            batchnorms, errors = measure(CASES[name], Path(folder), export_only)
+            batchnorms, errors = measure(CASES[name], Path(folder), export_only, device)
     except Exception as failure:
         print(f"| {name} | | | | | | FAILED: {type(failure).__name__}: {failure} |", flush=True)
         return False
@@ -245,11 +249,12 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("names", nargs="*", metavar="NAME", help=f"default: all of {', '.join(CASES)}")
     parser.add_argument("--export-only", action="store_true", help="stop after the export")
+    parser.add_argument("--device", default="auto")
     arguments = parser.parse_args()
     if unknown := set(arguments.names) - CASES.keys():
         parser.error(f"unknown architecture: {', '.join(sorted(unknown))}")
     print("| architecture | BatchNorms | export | rewrite | check | MCBN | result |\n|---|---|---|---|---|---|---|")
-    results = [report(name, arguments.export_only) for name in arguments.names or CASES]
+    results = [report(name, arguments.export_only, arguments.device) for name in arguments.names or CASES]
     return 0 if all(results) else 1
 
 

@@ -8,128 +8,155 @@ functions, with loading and session building; the alternatives' models are loade
 
 import argparse
 import copy
+import logging
 import tempfile
+import time
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
-import numpy as np
 import onnxruntime as ort
 import torch
-from loops import LAYOUTS, ListedImages, SwappingLoop, cifar, take_turns, trained_resnet32, truncate, validate
+from hot_sampling import bundling, fast_sampling, sampling
+from loops import (
+    LAYOUTS,
+    PRECISIONS,
+    ListedImages,
+    race,
+    row,
+    take_turns,
+    truncate,
+    validate,
+)
 
 import lrx
+from lrx.core.progress import watching
 from lrx.runtime.devices import choose_device
 
 RANKS = [800, 700, 600, 500, 400]
 
 
-def row(what, ours, theirs, alternative):
-    print(f"| {what} | {ours:.3f} | {alternative} | {theirs:.3f} | {theirs / ours:.2f} |", flush=True)
+def resnet50(arguments):
+    """The network, and its exported file."""
+    net = torch.load(arguments.resnet50, weights_only=False)
+    model = arguments.work / "resnet50.onnx"
+    if not model.exists():
+        lrx.export(net, model, normalize="imagenet")
+    return net, model
 
 
-def plain_session(path, device):
-    return ort.InferenceSession(path, providers=choose_device(device).providers())
-
-
-def sampling(arguments, folder):
-    device = arguments.device
-    net = trained_resnet32(arguments.cifar)
-    model = lrx.export(net, folder / "resnet32.onnx", input_shape=(3, 32, 32), normalize="imagenet").output
-    stats = lrx.record(model, arguments.cifar / "train.npz", folder / "stats.npz", device=device).output
-    x, _ = cifar(arguments.cifar / "test.npz", slice(2000, 2000 + arguments.images))
-    loop = SwappingLoop(net, np.load(stats), device)
-    session = plain_session(model, device)
-    size = 32 if device == "cpu" else 1024
-    passes = 16
-
-    def sample(method):
-        return lambda: lrx.sample(model, x, stats=stats, passes=passes, method=method, device=device)
-
-    times = take_turns(
+def checking(arguments):
+    net, model = resnet50(arguments)
+    images = ListedImages(arguments.imagenet, arguments.limit)
+    dtype = PRECISIONS[arguments.precision]
+    times, top1 = race(
         2,
-        shared=sample("shared"),
-        independent=sample("independent"),
-        plain=lambda: [session.run(None, {"input": x[i : i + size]}) for i in [*range(0, len(x), size)] * passes],
+        check=lambda: lrx.check(model, arguments.imagenet, limit=arguments.limit, **arguments.run_options).top1,
         **{
-            name: partial(SwappingLoop(net, np.load(stats), device, layout), x, passes, size)
+            name: partial(validate, copy.deepcopy(net), images, arguments.device, layout, dtype)
             for name, layout in LAYOUTS.items()
         },
     )
-    for method in ("shared", "independent"):
-        what = f"`sample`, {passes} {method} passes, {len(x):,} images"
-        row(what, times[method], times["plain"], f"ONNX Runtime, {passes} plain passes")
-        for name in LAYOUTS:
-            row(what, times[method], times[name], f"PyTorch loop, {name}")
-    x = x[: len(x) // 2]
-    times = take_turns(1 if device == "cpu" else 2, fast=sample("fast"), loop=lambda: loop(x, 128, size))
-    row(f"`sample`, {passes} fast passes, {len(x):,} images", *times.values(), "the faster loop, 128 passes")
-    bundle = plain_session(lrx.bundle(model, folder / "bundle.onnx", stats=stats).output, device)
-    times = take_turns(30, bundle=lambda: bundle.run(None, {"input": x[:1]}), loop=lambda: loop(x[:1], 32))
-    row("bundle, one image, 32 passes", times["bundle"], times["loop"], "the faster loop")
+    what = f"`check`, {arguments.resnet50.stem}, {len(images):,} images, top-1 {top1['check']:.2f}"
+    for name in LAYOUTS:
+        row(what, times["check"], times[name], f"PyTorch DataLoader loop, {name}, top-1 {top1[name]:.2f}")
 
 
-def checking(arguments, folder):
-    device = arguments.device
-    net = torch.load(arguments.resnet50, weights_only=False)
-    model = lrx.export(net, folder / "resnet50.onnx", normalize="imagenet").output
+def sweeping(arguments):
+    net, model = resnet50(arguments)
     images = ListedImages(arguments.imagenet, arguments.limit)
-    options = {"device": device, "limit": arguments.limit}
+    options = {"device": arguments.device, "limit": arguments.limit}
 
     def one_run_for_each_rank():
         for rank in RANKS:
             variant = copy.deepcopy(net)
             variant.fc = truncate(net.fc, rank)
-            validate(variant, images, device)
+            validate(variant, images, arguments.device)
 
     times = take_turns(
         2,
         check=lambda: lrx.check(model, arguments.imagenet, **options),
         sweep=lambda: lrx.sweep(model, arguments.imagenet, ranks=RANKS, **options),
-        **{name: partial(validate, copy.deepcopy(net), images, device, layout) for name, layout in LAYOUTS.items()},
     ) | take_turns(1, runs=one_run_for_each_rank)
-    what = f"`check`, ResNet-50, {len(images):,} images"
-    for name in LAYOUTS:
-        row(what, times["check"], times[name], f"PyTorch DataLoader loop, {name}")
     row("`sweep`, 5 ranks", times["sweep"], times["check"], "one `check`")
     row("`sweep`, 5 ranks", times["sweep"], times["runs"], "the faster loop for each rank")
 
 
-def decomposing(arguments, folder):
+def decomposing(arguments):
     torch.manual_seed(0)
-    layer = torch.nn.Linear(25088, 4096)
-    found = {}
-    model = lrx.export(torch.nn.Sequential(layer), folder / "wide.onnx").output
-    times = take_turns(
-        1,
-        lrx=lambda: found.update(ours=lrx.rewrite(model, folder / "pair.onnx", rank=512)),
-        svd=lambda: found.update(theirs=truncate(layer.to(arguments.device), 512).cpu()),
-    )
-    weight = layer.weight.detach().cpu().double()
-    first, second = (half.weight.detach().double() for half in found["theirs"])
-    errors = found["ours"].layers[0].relative_error, (weight - second @ first).norm() / weight.norm()
-    row(
-        f"`rewrite`, 4096×25088 at rank 512, error {errors[0]:.6f}",
-        *times.values(),
-        f"`torch.linalg.svd`, error {errors[1]:.6f}",
-    )
+    outputs, inputs, rank = arguments.layer
+    layer = torch.nn.Linear(inputs, outputs)
+    weight = layer.weight.detach().double()
+    model = lrx.export(torch.nn.Sequential(layer), arguments.work / "wide.onnx").output
+    for call in [""] if arguments.device == "cpu" else [", first call", ", second call"]:
+        layer.cpu()
+        times, found = race(
+            1,
+            lrx=lambda: lrx.rewrite(model, arguments.work / "pair.onnx", rank=rank, device=arguments.device),
+            svd=lambda: truncate(layer.to(arguments.device), rank).cpu(),
+        )
+        first, second = (half.weight.detach().double() for half in found["svd"])
+        error = (weight - second @ first).norm() / weight.norm()
+        what = f"`rewrite`, {outputs}×{inputs} at rank {rank}{call}, error {found['lrx'].layers[0].relative_error:.6f}"
+        row(what, *times.values(), f"`torch.linalg.svd`, error {error:.6f}")
+
+
+@contextmanager
+def timed_stage(title, total=None):
+    start = time.perf_counter()
+    yield lambda steps: None
+    row(title, time.perf_counter() - start)
+
+
+def compressing(arguments):
+    """Each stage's time is printed as it ends, so a run that is cut short still shows where the time went."""
+    _, model = resnet50(arguments)
+    options = {"device": arguments.device, "limit": arguments.limit}
+    with timed_stage(f"`rewrite --macs 0.5`, {arguments.resnet50.stem}, in all"), watching(timed_stage):
+        small = lrx.rewrite(model, macs=0.5, calib=arguments.calibration, **options).output
+    scores = lrx.check(small, arguments.imagenet, against=model, **options)
+    timings = lrx.bench(small, against=model, batch_sizes=(1, 8, 64), seconds=1, device=arguments.device).timings
+    for new, old in zip(timings[::2], timings[1::2], strict=True):
+        what = f"its result, top-1 {scores.top1:.2f}, 1,000 batches of {new.batch_size} at the median latency"
+        row(what, new.p50_ms, old.p50_ms, f"the dense model, top-1 {scores.reference.top1:.2f}")
+
+
+PARTS = {x.__name__: x for x in (sampling, fast_sampling, bundling, checking, sweeping, decomposing, compressing)}
+
+
+def describe(device):
+    chosen = choose_device(device)
+    card = "" if device == "cpu" else f", {torch.cuda.get_device_name(device)}"
+    return f"{chosen}{card}; torch {torch.__version__}, onnxruntime {ort.__version__}"
 
 
 def main():
-    parts = {part.__name__: part for part in (sampling, checking, decomposing)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     for name in ("cifar", "resnet50", "imagenet"):
         parser.add_argument(name, type=Path)
+    parser.add_argument("--calibration", type=Path, help="unlabelled ImageNet images, which `compressing` needs")
     parser.add_argument("--device", default="cpu")
+    parser.add_argument("--precision", choices=PRECISIONS, default="fp32", help="of `sample`, `check` and PyTorch")
     parser.add_argument("--images", type=int, default=2000, help="CIFAR test images, from the 2,001st on")
     parser.add_argument("--limit", type=int, help="ImageNet images")
-    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
+    parser.add_argument("--layer", type=int, nargs=3, default=(4096, 25088, 512), help="outputs, inputs and rank")
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=[name for name in PARTS if name != "compressing"])
+    parser.add_argument("--work", type=Path, help="a folder in which to keep the exported models for the next run")
+    parser.add_argument("--notes", action="store_true", help="print lrx's notes on standard error")
     arguments = parser.parse_args()
-    card = "" if arguments.device == "cpu" else f", {torch.cuda.get_device_name(arguments.device)}"
-    print(f"{choose_device(arguments.device)}{card}; torch {torch.__version__}, onnxruntime {ort.__version__}\n")
+    if "compressing" in arguments.only and not arguments.calibration:
+        parser.error("compressing needs --calibration FOLDER")
+    lower = {"precision": "fp16"} if arguments.precision == "fp16" else {}  # the default is the models' own float32
+    arguments.run_options = {"device": arguments.device, **lower}
+    if arguments.notes:
+        logging.getLogger("lrx").addHandler(logging.StreamHandler())
+        logging.getLogger("lrx").setLevel(logging.INFO)
+    print(f"{describe(arguments.device)}; {arguments.precision}\n")
     print("| lrx | seconds | alternative | seconds | lrx is faster by |\n|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
+        arguments.work = arguments.work or Path(folder)
         for name in arguments.only:
-            parts[name](arguments, Path(folder))
+            PARTS[name](arguments)
 
 
 if __name__ == "__main__":

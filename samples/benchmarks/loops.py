@@ -3,6 +3,7 @@
 import copy
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from torchvision import transforms
 MEAN = (0.485, 0.456, 0.406)
 STD = (0.229, 0.224, 0.225)
 LAYOUTS = {"channels-first": torch.contiguous_format, "channels-last": torch.channels_last}
+PRECISIONS = {"fp32": torch.float32, "fp16": torch.float16}
 
 
 def take_turns(rounds, **contenders):
@@ -27,16 +29,31 @@ def take_turns(rounds, **contenders):
     return best
 
 
-def fastest_layout(device):
-    """For PyTorch's float32 convolutions."""
-    return torch.channels_last if device == "cpu" else torch.contiguous_format
+def row(what, ours, theirs=None, alternative=""):
+    compared = f"{theirs:.3f} | {theirs / ours:.2f}" if theirs else " | "
+    print(f"| {what} | {ours:.3f} | {alternative} | {compared} |", flush=True)
 
 
-def on_device(net, device, layout=None):
+def race(rounds, **contenders):
+    """Each contender's shortest time, and its last answer, which shows that the sides did the same job."""
+    answers = {}
+
+    def run(name):
+        answers[name] = contenders[name]()
+
+    return take_turns(rounds, **{name: partial(run, name) for name in contenders}), answers
+
+
+def fastest_layout(device, dtype=torch.float32):
+    """For PyTorch's convolutions."""
+    return torch.channels_last if device == "cpu" or dtype == torch.float16 else torch.contiguous_format
+
+
+def on_device(net, device, layout=None, dtype=torch.float32):
     """TF32 is off, as it is in lrx."""
     torch.backends.cudnn.allow_tf32 = False
     torch.backends.cudnn.benchmark = True
-    return net.eval().to(device, memory_format=layout or fastest_layout(device))
+    return net.eval().to(device, dtype, memory_format=layout or fastest_layout(device, dtype))
 
 
 def batchnorms(net):
@@ -46,11 +63,12 @@ def batchnorms(net):
 class SwappingLoop:
     """MCBN as mcbn-pytorch does it, with the bank on the device and nothing copied: a draw is a set of views."""
 
-    def __init__(self, net, stats, device, layout=None):
+    def __init__(self, net, stats, device, layout=None, dtype=torch.float32):
         self.device = device
-        self.layout = layout or fastest_layout(device)
-        self.net = net = on_device(copy.deepcopy(net), device, layout)
-        bank = {name: torch.from_numpy(stats[name]).to(device) for name in stats["names"]}
+        self.dtype = dtype
+        self.layout = layout or fastest_layout(device, dtype)
+        self.net = net = on_device(copy.deepcopy(net), device, layout, dtype)
+        bank = {name: torch.from_numpy(stats[name]).to(device, dtype) for name in stats["names"]}
         self.draws = [
             [(norm._buffers, bank[f"{name}.mean"][i], bank[f"{name}.var"][i]) for name, norm in batchnorms(net).items()]
             for i in range(len(stats[stats["names"][0]]))
@@ -58,13 +76,13 @@ class SwappingLoop:
 
     @torch.inference_mode()
     def __call__(self, x, passes, batch_size=32):
-        batches = torch.from_numpy(x).to(self.device, memory_format=self.layout).split(batch_size)
+        batches = torch.from_numpy(x).to(self.device).to(self.dtype, memory_format=self.layout).split(batch_size)
         total = 0
         for draw in self.draws[:passes]:
             for buffers, mean, var in draw:
                 buffers["running_mean"] = mean
                 buffers["running_var"] = var
-            total = total + torch.cat([self.net(batch) for batch in batches]).softmax(1)
+            total = total + torch.cat([self.net(batch) for batch in batches]).float().softmax(1)
         return (total / passes).cpu().numpy()
 
 
@@ -100,13 +118,12 @@ def loader(data, device, batch_size=None):
 
 
 @torch.inference_mode()
-def validate(net, data, device, layout=None):
+def validate(net, data, device, layout=None, dtype=torch.float32):
     """Top-1 in percent."""
-    layout = layout or fastest_layout(device)
-    net = on_device(net, device, layout)
-    hits = sum(
-        int((net(x.to(device, memory_format=layout)).argmax(1).cpu() == y).sum()) for x, y in loader(data, device)
-    )
+    layout = layout or fastest_layout(device, dtype)
+    net = on_device(net, device, layout, dtype)
+    batches = ((x.to(device).to(dtype, memory_format=layout), y) for x, y in loader(data, device))
+    hits = sum(int((net(x).argmax(1).cpu() == y).sum()) for x, y in batches)
     return 100 * hits / len(data)
 
 
