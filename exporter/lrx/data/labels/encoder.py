@@ -163,7 +163,7 @@ class LabelEncoder:
             raise LrxError(f"{where(0)}: has one label, but segmentation takes a mask. Give masks, or another --task.")
         if values.ndim > 2 and 1 in (values.shape[1], values.shape[-1]):
             values = values.squeeze(1 if values.shape[1] == 1 else -1)
-        masks = values.astype(np.int16 if values.dtype == np.uint8 else np.int64)  # fewer bytes to go through
+        masks: Array = values.astype(np.int16 if values.dtype == np.uint8 else np.int64)  # narrow is quicker
         masks[(masks < 0) | ((masks == VOID) & ((self.count or 0) <= VOID))] = IGNORE
         if self.ignored is not None:
             masks[masks == self.ignored] = IGNORE
