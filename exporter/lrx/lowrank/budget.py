@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from lrx.core.detectors import LISTED_OUTPUTS
 from lrx.core.errors import LrxError
+from lrx.evaluate.detectors import detector_outputs
 from lrx.evaluate.shapes import example_feeds
 from lrx.graph.extraction import Segments
 from lrx.graph.layers import Layer, find_layers
@@ -61,7 +63,10 @@ def time_budget(job: PairingJob, as_deployed: AsDeployed | None, context: Contex
 
 
 def _stopwatch(job: PairingJob, layers: Sequence[Layer], as_deployed: AsDeployed | None, context: Context) -> Stopwatch:
-    footprints = costs.footprints(job.model, layers, example_feeds(job.model, context.batch_size))
+    feeds = example_feeds(job.model, context.batch_size)
+    if job.calibration and detector_outputs(job.model) == LISTED_OUTPUTS:  # on noise, its heads may get no boxes
+        feeds = job.calibration.batches[0]
+    footprints = costs.footprints(job.model, layers, feeds)
     return Stopwatch(Segments(job.model), footprints, context.device, as_deployed)
 
 

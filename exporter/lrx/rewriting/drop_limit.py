@@ -47,12 +47,12 @@ class DropLimit:
     def in_search(self, model: Model) -> Verdict:
         """A search picks the luckiest of its candidates, so each must pass by a standard error."""
         if self.source_classes is None:
-            drop = _counted(self.judge.on_half(model, _SEARCH_HALF))
+            drop = _counted(self.judge.on_half(model, _SEARCH_HALF), self.judge)
             return Verdict(drop, drop.within(self.allowed) and self._has_margin(drop), _with_margin(drop))
         expected = self._expected(model, _SEARCH_HALF, self.source_classes, drop_from_divergence)
         if self._only_expected:
             return Verdict(expected, self._has_margin(expected), _with_margin(expected))
-        drop = _counted(self.judge.on_half(model, _SEARCH_HALF))
+        drop = _counted(self.judge.on_half(model, _SEARCH_HALF), self.judge)
         return Verdict(drop, drop.value <= self.allowed and self._has_margin(expected), _with_margin(expected))
 
     def at_the_end(self, model: Model) -> Verdict:
@@ -62,7 +62,7 @@ class DropLimit:
             expected = self._expected(model, _FINAL_HALF, classes, expected_drop)
             return Verdict(expected, expected.within(self.allowed), expected.value)
         found = judge.on_half(model, _FINAL_HALF)
-        drop = _counted(found)
+        drop = _counted(found, judge)
         return Verdict(drop, drop.within(self.allowed), drop.value, found if judge.data else None)
 
     @property
@@ -105,7 +105,7 @@ def _with_margin(drop: Drop) -> float:
     return (drop.value + drop.high) / 2
 
 
-def _counted(found: Comparison) -> Drop:
+def _counted(found: Comparison, judge: Judge) -> Drop:
     if found.loss is None:
-        raise LrxError("--max-drop: the source model makes no error on the data, so its RMSE cannot rise by a share.")
+        raise LrxError(f"--max-drop: {judge.source.definition.no_drop_reason}.")
     return found.loss
