@@ -38,7 +38,7 @@ def parts(hot_paths, device):
         "fast-passes": (45, figure("fast_sampling")),
         "compression": (150, figure("compressing")),
         "decomposition": (50, figure("decomposing")),
-        "architectures": (100, [HERE / "architectures.py", *ARCHITECTURES, "--device", device]),
+        "architectures": (120, [HERE / "architectures.py", *ARCHITECTURES, "--device", device]),
         "sweep": (45, figure("sweeping")),
         "bundle": (30, figure("bundling")),
     }
