@@ -35,16 +35,24 @@ def test_reused_buffers_never_give_stale_or_overwritten_results(device, batch, c
 
 
 @pytest.mark.parametrize("device", DEVICES, ids=str)
-@pytest.mark.parametrize("capture", [False, True])
-def test_every_pass_sees_its_own_value(device, capture):
+def test_every_run_sees_its_own_indices(device):
+    body = "a = Gather(x, i) b = Gather(x, j) y = Mul(a, b)"
+    text = f"g (float[N, 2] x, int64[R] i, int64[1] j) => (float[R, 2] y) {{ {body} }}"
+    session = Session(model(text), device)
+    rng = np.random.default_rng(0)
+    for rows, size in ((3, 4), (9, 4), (2, 1)):
+        x = normal(rows, 2, seed=rows)
+        i, j = rng.integers(rows, size=(5, size)), rng.integers(rows, size=(5, 1))
+        np.testing.assert_allclose(session.run_indexed({"x": x}, {"i": i, "j": j}), x[i] * x[j], atol=1e-6)
+
+
+def test_queued_runs_that_go_wrong_are_not_used(monkeypatch):
+    monkeypatch.setattr("lrx.runtime.session.run_queued", lambda *_: np.zeros((2, 1, 2), np.float32))
     session = Session(
-        model("g (float[N, 2] x, float[N, 2] d) => (float[N, 2] y) { y = Add(x, d) }"), device, capture=capture
+        model("g (float[N, 2] x, int64[R] i) => (float[R, 2] y) { y = Gather(x, i) }"), CpuDrivenLikeCuda()
     )
-    for rows in (3, 2):
-        x = normal(rows, 2)
-        values = [normal(rows, 2, seed=seed) for seed in range(1, 6)]
-        found = [each["y"] for each in session.run_passes({"x": x}, "d", values)]
-        np.testing.assert_allclose(found, x + np.array(values), atol=1e-6)
+    x, i = normal(3, 2), np.array([[2], [0]])
+    np.testing.assert_array_equal(session.run_indexed({"x": x}, {"i": i}), x[i])
 
 
 def test_a_wrong_shape_is_refused_before_the_runtime_sees_it():

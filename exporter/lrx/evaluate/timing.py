@@ -10,12 +10,14 @@ from lrx.core.tensors import Array
 _WARM_UP = 3  # covers the cuDNN search and the capture of a CUDA graph
 
 
-def time_in_turns(calls: Sequence[Callable[[], object]], *, seconds: float, runs: int) -> Array:
+def time_in_turns(
+    calls: Sequence[Callable[[], object]], *, seconds: float, runs: int, warm_up: int = _WARM_UP
+) -> Array:
     """Latencies in seconds, [calls, rounds], over at least `runs` rounds and `seconds`.
 
     The calls take turns, so that a change in the machine's load affects them all alike.
     """
-    for run in [*calls] * _WARM_UP:
+    for run in [*calls] * warm_up:
         run()
     rounds: list[list[float]] = []
     deadline = time.perf_counter() + seconds

@@ -92,13 +92,33 @@ class GraphEditor:
         return gs.Variable(self.unique(name), dtype, shape)
 
     def op(self, op: str, *inputs: gs.Tensor | Array | list[int], name: str = "", **attrs: Any) -> gs.Variable:
-        """Add a node and return its output. An array among the inputs is stored, and a list is stored as int64."""
+        """Add a node and return its output. An array among the inputs is stored, and a list is stored as int64.
+
+        An operator of another domain than ONNX's own is written as "domain::name".
+        """
         name = self.unique(name or f"{OWN_PREFIX}{op}_{len(self.graph.nodes)}")
         arrays = (np.array(x, np.int64) if isinstance(x, list) else x for x in inputs)
         tensors = [x if isinstance(x, gs.Tensor) else self.constant(f"{name}.constant", x) for x in arrays]
         output = self.variable(f"{name}.output")
         self.graph.nodes.append(gs.Node(op, name, attrs, tensors, [output]))
         return output
+
+    def op_outputs(
+        self, count: int, op: str, *inputs: gs.Tensor | Array | list[int], **attrs: Any
+    ) -> list[gs.Variable]:
+        """Add a node that has `count` outputs, and return them."""
+        first = self.op(op, *inputs, **attrs)
+        outputs = [first, *(self.variable(f"{first.name}{index}") for index in range(1, count))]
+        first.inputs[0].outputs = outputs
+        return outputs
+
+    def split(self, x: gs.Variable, sizes: list[int], axis: int) -> list[gs.Variable]:
+        """Cut `x` into parts of these sizes, in the way that the model's opset requires."""
+        if len(sizes) == 1:
+            return [x]
+        if self.graph.opset >= 13:
+            return self.op_outputs(len(sizes), "Split", x, sizes, axis=axis)
+        return self.op_outputs(len(sizes), "Split", x, split=sizes, axis=axis)
 
     def along(self, op: str, x: gs.Tensor, axes: list[int], **attrs: Any) -> gs.Variable:
         """Add an operator that takes axes, as an input or as an attribute, whichever the model's opset requires."""

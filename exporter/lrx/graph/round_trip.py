@@ -65,6 +65,9 @@ class RoundTrip:
         for node in nodes:
             self._add_node(graph, node, renamed_outputs or {})
 
+        domains = {node.domain for node in graph.node} - {*STANDARD_DOMAINS, *(x.domain for x in proto.opset_import)}
+        proto.opset_import.extend(helper.make_opsetid(domain, 1) for domain in sorted(domains))
+
         read = {tensor.name: tensor for node in nodes for tensor in node.inputs}
         read |= {tensor.name: tensor for tensor in outputs}
         constants = {name: tensor for name, tensor in read.items() if isinstance(tensor, gs.Constant)}
@@ -94,7 +97,8 @@ class RoundTrip:
         inputs = [tensor.name for tensor in node.inputs]
         outputs = [renamed_outputs.get(tensor.name, tensor.name) for tensor in node.outputs]
         if id(node) not in self.origins:
-            graph.node.append(helper.make_node(node.op, inputs, outputs, node.name, **node.attrs))
+            domain, _, op = node.op.rpartition("::")
+            graph.node.append(helper.make_node(op, inputs, outputs, node.name, domain=domain or None, **node.attrs))
             return
         proto = graph.node.add()
         proto.CopyFrom(self.origins[id(node)])

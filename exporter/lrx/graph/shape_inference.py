@@ -35,6 +35,15 @@ def element_types(model: Model) -> dict[str, np.dtype[Any]]:
     return {name: onnx.helper.tensor_dtype_to_np_dtype(each) for name, each in types.items() if each}
 
 
+def computes_in_float16(model: Model) -> bool:
+    """Whether any convolution or product does. Weights that are only stored in float16 do not count."""
+    if all(tensor.data_type != onnx.TensorProto.FLOAT16 for tensor in model.initializers.values()):
+        return False
+    types = element_types(model)
+    products = (node for node in model.proto.graph.node if node.op_type in ("Conv", "ConvTranspose", "Gemm", "MatMul"))
+    return any(types.get(name) == np.float16 for node in products for name in node.input[:2])
+
+
 def _with_input_shapes(model: Model, feeds: Feeds) -> Model:
     """`model` with the shapes of `feeds` declared for its inputs, and with no shape declared for anything else."""
     editor = GraphEditor(model)

@@ -1,11 +1,7 @@
 """Running inputs under draws. Every sampling method comes down to a table of which draws each input runs under.
 
-Two ways of running give the same numbers:
-
-    folded    one session for each draw, with the draw folded into the convolutions. A pass costs what plain
-              inference does, but each session must be built, so it pays only for many inputs, and on a CPU.
-    stacked   one session, in which each row looks its draw up. On a GPU, the draws and a batch of inputs stay on the
-              device across the passes.
+A pass costs what plain inference does if its draw is folded into the convolutions. On a CPU that takes a session for
+each draw, which pays only for many inputs. Other jobs, and all on a GPU, run in one session: see `one_session`.
 
 Passes in int8 are always folded, because a BatchNorm between two integer layers would cost what they save.
 """
@@ -22,8 +18,9 @@ from lrx.graph.extraction import extract
 from lrx.graph.model import Model
 from lrx.mcbn.bank import Bank
 from lrx.mcbn.batch_layout import layout_of, try_free_batch
+from lrx.mcbn.one_session import OneSession
 from lrx.mcbn.templates import Int8Plan, float_template, int8_template
-from lrx.passes.stacking import boundary, stack_draws
+from lrx.passes.stacking import boundary
 from lrx.passes.unrolling import DrawTemplate
 from lrx.runtime.context import Context
 from lrx.runtime.session import Session
@@ -41,11 +38,10 @@ class Engine:
         self._model = free or model
         self._sampled_part = self._model  # `start` cuts off the layers that run only once
         self._bank = bank
+        self._context = context
         self._device = context.device
         self._batch_size = context.batch_size
         self._layout = layout_of(free, bank.norms) if free else None
-        self._feeds = bank.feeds()
-        self._stacked: tuple[Session, str, int] | None = None
         self._boundary = self._find_boundary()
 
     def start(self, feeds: Feeds) -> Feeds:
@@ -59,7 +55,7 @@ class Engine:
     def run(self, state: Feeds, draws: Array, advance: Advance = lambda _: None, int8: Int8Plan | None = None) -> Array:
         """[N, passes, ...]: the output for each input under each of its `draws` [N, passes]."""
         if int8 is None and self._stackable and not self._folding_pays(draws.size / len(_used(draws))):
-            return self._run_stacked(state, draws, advance)
+            return self._one_session.run(state, draws, advance)
         return self._run_folded(self._template(int8), state, draws, advance)
 
     def _template(self, int8: Int8Plan | None) -> DrawTemplate:
@@ -78,6 +74,11 @@ class Engine:
         folded = [self._layout.shapes[norm.input] for norm in self._bank.norms if norm.input in convolutions]
         saved = rows_per_draw * sum(math.prod(shape[1:]) for shape in folded)
         return not self._device.accelerated and saved > _BUILD_COST + _BUILD_COST_PER_BYTE * self._sampled_part.nbytes
+
+    @cached_property
+    def _one_session(self) -> OneSession:
+        assert self._layout is not None
+        return OneSession(self._sampled_part, self._bank, self._layout, self._context)
 
     @cached_property
     def _shared_session(self) -> Session | None:
@@ -106,35 +107,6 @@ class Engine:
                 advance(len(output))
         assert outputs is not None
         return outputs
-
-    def _run_stacked(self, state: Feeds, draws: Array, advance: Advance) -> Array:
-        count, passes = draws.shape
-        runs = math.ceil(passes / max(self._batch_size // count, 1))
-        self._stacked = self._stacked or self._stack(math.ceil(passes / runs))
-        session, name, width = self._stacked
-        groups = np.resize(np.arange(passes), (math.ceil(passes / width), width))  # the last is filled up with repeats
-        outputs = None
-        step = max(self._batch_size // width, 1)
-        for start in range(0, count, step):
-            rows = slice(start, start + step)
-            feeds = {key: values[rows] for key, values in state.items()}
-            results = session.run_passes(feeds, name, [draws[rows][:, group] for group in groups])
-            for first, result in zip(range(0, passes, width), results, strict=True):
-                (output,) = result.values()
-                outputs = np.empty(draws.shape + output.shape[2:], output.dtype) if outputs is None else outputs
-                outputs[rows, first : first + width] = output[:, : passes - first]
-            advance(draws[rows].size)
-        assert outputs is not None
-        return outputs
-
-    def _stack(self, width: int) -> tuple[Session, str, int]:
-        """A session that runs `width` draws at a time, and the name of its input that chooses them."""
-        assert self._layout is not None
-        editor = GraphEditor(self._sampled_part)
-        numbers = editor.variable("draws", np.int64, [None, width])
-        editor.graph.outputs = [stack_draws(editor, self._bank.norms, self._feeds, numbers, width, self._layout)]
-        editor.graph.inputs.append(numbers)
-        return Session(editor.finish(prune=True, keep_shapes=False), self._device, announce=True), numbers.name, width
 
 
 def _used(draws: Array) -> Array:

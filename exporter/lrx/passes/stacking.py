@@ -1,7 +1,7 @@
 """Several draws in one run, stacked along the batch axis.
 
-Each sampled BatchNorm becomes x·scale + shift, where every row looks its scale and shift up in a table of all the
-draws. The tables are stored in the graph, so a run needs only the draws' numbers.
+Each sampled BatchNorm becomes x·scale + shift, where every row looks all its scales and shifts up in one table of all
+the draws. The table is stored in the graph, so a run needs only the draws' numbers.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import onnx_graphsurgeon as gs
 
-from lrx.core.tensors import Feeds
+from lrx.core.tensors import Array, Feeds
 from lrx.graph.constants import dependents
 from lrx.graph.editor import GraphEditor
 from lrx.graph.layers import Norm
@@ -56,8 +56,7 @@ def stack_draws(
     for node in nodes:
         node.inputs = [copies.get(tensor.name, tensor) for tensor in node.inputs]
     by_row = editor.op("Reshape", editor.op("Transpose", draws), [-1])  # draw-major, as Tile lays the copies out
-    for norm in norms:
-        _look_up(editor, norm, bank, by_row, layout)
+    draw_by_row(editor, norms, bank, by_row, layout)
     (output,) = editor.graph.outputs
     rank = len(layout.shapes[output.name])
     rest = editor.op("Slice", editor.op("Shape", output), [1], [rank])
@@ -65,17 +64,33 @@ def stack_draws(
     return editor.op("Transpose", by_draw, perm=[1, 0, *range(2, rank + 1)])
 
 
-def _look_up(editor: GraphEditor, norm: Norm, bank: Feeds, by_row: gs.Tensor, layout: Layout) -> None:
-    output = editor.tensor(norm.output)
-    x = output.inputs[0].inputs[0]
-    if norm.input not in layout.rowwise:  # the batch was merged with what follows it, such as a video's frames
-        share = editor.op("Div", editor.op("Slice", editor.op("Shape", x), [0], [1]), editor.op("Shape", by_row))
-        spread = editor.op("Expand", editor.op("Reshape", by_row, [-1, 1]), editor.op("Concat", [1], share, axis=0))
-        by_row = editor.op("Reshape", spread, [-1])
-    shape = (-1, norm.channels, *[1] * (len(layout.shapes[norm.input]) - 2))
-    tables = norm.affine(*(bank[key] for key in norm.keys))
-    scale, shift = (editor.op("Gather", t.reshape(shape).astype(layout.dtypes[norm.input]), by_row) for t in tables)
-    editor.replace(output, editor.op("Add", editor.op("Mul", x, scale), shift))
+def draw_by_row(editor: GraphEditor, norms: Sequence[Norm], bank: Feeds, draws: gs.Tensor, layout: Layout) -> None:
+    """Rewire a graph to run each row of its batch under its own one of the `draws` [N]."""
+    tables = [x.astype(layout.dtypes[norm.input]) for norm in norms for x in _affine(norm, bank)]
+    rows = looked_up(editor, tables, draws)
+    for norm, *affine in zip(norms, rows[::2], rows[1::2], strict=True):
+        output = editor.tensor(norm.output)
+        x = output.inputs[0].inputs[0]
+        if norm.input not in layout.rowwise:  # the batch was merged with what follows it, such as a video's frames
+            share = editor.op("Div", editor.op("Slice", editor.op("Shape", x), [0], [1]), editor.op("Shape", draws))
+            affine = [editor.op("Tile", each, editor.op("Concat", [1], share, axis=0)) for each in affine]
+        shape = [-1, norm.channels, *[1] * (len(layout.shapes[norm.input]) - 2)]
+        scale, shift = (editor.op("Reshape", each, shape) for each in affine)
+        editor.replace(output, editor.op("Add", editor.op("Mul", x, scale), shift))
+
+
+def looked_up(editor: GraphEditor, tables: Sequence[Array], draws: gs.Tensor) -> list[gs.Variable]:
+    """The rows `draws` [N] of each table [draws, columns]. All the tables of one type take two kernels together."""
+    found: dict[int, gs.Variable] = {}
+    for dtype in dict.fromkeys(table.dtype for table in tables):
+        alike = {index: table for index, table in enumerate(tables) if table.dtype == dtype}
+        rows = editor.op("Gather", np.hstack(list(alike.values())), draws)
+        found |= zip(alike, editor.split(rows, [table.shape[1] for table in alike.values()], axis=1), strict=True)
+    return [found[index] for index in range(len(tables))]
+
+
+def _affine(norm: Norm, bank: Feeds) -> tuple[Array, Array]:
+    return norm.affine(*(bank[key] for key in norm.keys))
 
 
 def _remade(tensor: gs.Tensor, nodes: list[gs.Node]) -> bool:

@@ -5,9 +5,10 @@ import ctypes
 import io
 import re
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from importlib import metadata
+from typing import Self
 
 import numpy as np
 import onnx.parser
@@ -15,6 +16,8 @@ import onnxruntime as ort
 
 from lrx.core.errors import LrxError, first_line
 from lrx.core.progress import note
+from lrx.graph.model import Model
+from lrx.graph.shape_inference import computes_in_float16
 
 CUDA_PROVIDER = "CUDAExecutionProvider"
 CPU_PROVIDER = "CPUExecutionProvider"
@@ -30,9 +33,18 @@ test (float[1, 1, 2, 2] x) => (float[1, 1, 2, 2] y) <float[1, 1, 1, 1] w = {2}> 
 class Device:
     kind: str = "cpu"  # or "cuda"
     index: int = 0
+    tensor_cores: bool = False
+    channels_last: bool = False
 
     def __str__(self) -> str:
-        return f"cuda:{self.index} (TF32 off)" if self.kind == "cuda" else "cpu"
+        return f"cuda:{self.index} (TF32 {'on' if self.tensor_cores else 'off'})" if self.kind == "cuda" else "cpu"
+
+    def suited_to(self, model: Model) -> Self:
+        """With the tensor cores on if the model computes in float16.
+
+        ONNX Runtime bars float16 convolutions from them unless TF32 is on too, which would change float32 results.
+        """
+        return replace(self, tensor_cores=self.accelerated and computes_in_float16(model))
 
     @property
     def accelerated(self) -> bool:
@@ -42,7 +54,9 @@ class Device:
     def providers(self, *, capture: bool = False) -> list[Provider]:
         if self.kind == "cpu":
             return [(CPU_PROVIDER, {})]
-        options = {"device_id": str(self.index), "use_tf32": "0", "enable_cuda_graph": str(int(capture))}
+        numbers = {"device_id": self.index, "use_tf32": self.tensor_cores, "enable_cuda_graph": capture}
+        numbers |= dict.fromkeys(("prefer_nhwc", "fuse_conv_bias") if self.channels_last else (), True)
+        options = {name: str(int(number)) for name, number in numbers.items()}
         return [(CUDA_PROVIDER, options | {"cudnn_conv_algo_search": "HEURISTIC"}), (CPU_PROVIDER, {})]
 
 

@@ -44,6 +44,14 @@ def session_options(optimize: bool, spin: bool = False) -> ort.SessionOptions:
     return options
 
 
+def run_options(**entries: int) -> ort.RunOptions:
+    options = ort.RunOptions()
+    options.log_severity_level = SILENT
+    for key, value in entries.items():
+        options.add_run_config_entry(key, str(value))
+    return options
+
+
 def open_session(model: Model, device: Device, options: ort.SessionOptions, *, capture: bool) -> ort.InferenceSession:
     """Load `model` on `device`. Its large weights are handed over as side files held in memory."""
     if device.kind == "cuda":

@@ -1,32 +1,24 @@
-"""Running a model on the CPU or CUDA, with input buffers that are reused from run to run."""
+"""Running a model on the CPU or CUDA."""
 
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Callable, Mapping
 
 import numpy as np
-import onnxruntime as ort
 
 from lrx.core.errors import LrxError
+from lrx.core.progress import note
 from lrx.core.tensors import Array, Feeds
 from lrx.graph.batch_axes import batch_axis, batch_dim
 from lrx.graph.model import Model
-from lrx.runtime.devices import CPU, SILENT, Device
-from lrx.runtime.ort_setup import explaining_errors, open_session, report_cpu_nodes, session_options
+from lrx.runtime.buffers import ORDINARY_RUN, Buffers
+from lrx.runtime.devices import CPU, Device
+from lrx.runtime.ort_setup import explaining_errors, open_session, report_cpu_nodes, run_options, session_options
+from lrx.runtime.queued_runs import run_queued
+from lrx.runtime.tolerance import same_on
 
-_KEPT_SHAPES = 8  # how many input shapes keep their buffers; texts of every length would otherwise fill the device
-_ORDINARY_RUN = -1  # the gpu_graph_id that neither captures nor replays
+_REPLAYED_SHAPES = 8  # each keeps its buffers on the device
 _NOT_REPLAYABLE = {"If", "Loop", "Scan", "NonZero", "Unique", "Compress", "NonMaxSuppression"}
 
-
-@dataclass
-class _Buffers:
-    """The device buffers for one set of input shapes. A CUDA graph replays on exactly these addresses."""
-
-    binding: ort.IOBinding
-    inputs: dict[str, ort.OrtValue]
-    graph_id: int
-    outputs: list[ort.OrtValue] | None = None
+Shapes = tuple[tuple[int, ...], ...]
 
 
 class Session:
@@ -49,13 +41,15 @@ class Session:
         optimize: bool = True,
         spin: bool = False,
     ) -> None:
-        self.device = device
+        self.device = device = device.suited_to(model)
         self._inputs = model.inputs
         self._fixed_batch = model.fixed_batch
         self._output_names = [spec.name for spec in model.outputs]
         batch = batch_dim(model.input_declarations)
         self._declared_axes = {value.name: batch_axis(value, batch) for value in model.proto.graph.output}
-        self._buffers: dict[tuple[tuple[int, ...], ...], _Buffers] = {}
+        self._replayed: dict[Shapes, Buffers] = {}
+        self._queues = device.accelerated
+        self._queued_outputs: dict[Shapes, Array] = {}  # an example for each shape of the inputs that was checked
         self._largest_batch = 0
         self._replay = capture and device.accelerated
         self._replay &= not any(node.op_type in _NOT_REPLAYABLE for node in model.proto.graph.node)
@@ -71,7 +65,15 @@ class Session:
 
     def run(self, feeds: Mapping[str, Array]) -> Feeds:
         """Run once. Feeds that the model does not take are ignored; later runs do not overwrite the outputs."""
-        return self._execute(self._upload(feeds))
+        arrays = self._validated(feeds)
+        with explaining_errors("run"):
+            if not self._replay:  # the outputs are copied, or they would keep all the session's memory in use
+                outputs = self._session.run(None, arrays, run_options())
+                return {name: output.copy() for name, output in zip(self._output_names, outputs, strict=True)}
+            buffers = self._buffers_to_replay(arrays)
+            buffers.upload(arrays)
+            buffers.compute()
+            return buffers.download()
 
     def run_rows(self, feeds: Mapping[str, Array]) -> Feeds:
         """Run a batch of any size, on a model whose inputs and first output have the batch first.
@@ -96,18 +98,42 @@ class Session:
             for name in self._output_names
         }
 
-    def run_passes(self, feeds: Mapping[str, Array], name: str, values: list[Array]) -> Iterator[Feeds]:
-        """Run one batch once for each value of the input `name`. The other inputs are uploaded only once."""
-        rows = len(values[0])
-        run_size = self._run_size(rows)
-        buffers = self._upload({key: _padded(x, run_size) for key, x in {**feeds, name: values[0]}.items()})
-        for value in values:
-            buffers.inputs[name].update_inplace(np.ascontiguousarray(_padded(value, run_size)))
-            yield {key: output[:rows] for key, output in self._execute(buffers).items()}
+    def run_indexed(self, fixed: Feeds, indices: Feeds, after_run: Callable[[], None] = lambda: None) -> Array:
+        """[runs, ...]: the one output for each row of the int64 `indices` [runs, n], by which the model picks inputs.
+
+        On a GPU the runs are queued. The first time, the last of them is checked against an ordinary run.
+        """
+
+        def ordinary(run: int) -> Array:
+            (output,) = self.run(fixed | {name: rows[run] for name, rows in indices.items()}).values()
+            return output
+
+        if self._queues:
+            shapes = tuple(array.shape[1:] for array in (fixed | indices).values())
+            checked = shapes in self._queued_outputs
+            like = self._queued_outputs[shapes] if checked else ordinary(-1)
+            arrays = self._validated(fixed | {name: rows[0] for name, rows in indices.items()})
+            with explaining_errors("run"):
+                uploads = {name: array for name, array in arrays.items() if name not in indices}
+                outputs = run_queued(self._session, self.device, uploads, indices, like, after_run)
+            if checked or same_on(self.device, outputs[-1], like):
+                self._queued_outputs[shapes] = like
+                return outputs
+            note(f"Queued runs gave other results on {self.device}, so lrx waits for each run instead.")
+            self._queues = False
+        parts = []
+        for run in range(len(next(iter(indices.values())))):
+            parts.append(ordinary(run))
+            after_run()
+        return np.stack(parts)
 
     def staged(self, feeds: Mapping[str, Array]) -> Callable[[], object]:
         """A function that runs on `feeds` with no copy to or from the device, for timing the arithmetic alone."""
-        return partial(self._compute, self._upload(feeds))
+        arrays = self._validated(feeds)
+        with explaining_errors("run"):
+            buffers = Buffers(self._session, self.device, arrays, ORDINARY_RUN)
+            buffers.upload(arrays)
+        return explaining_errors("run")(buffers.compute)
 
     def _run_size(self, rows: int) -> int:
         """The batch size at which to run `rows` inputs."""
@@ -118,15 +144,6 @@ class Session:
         """An axis of `output` as long as the batch. The declared batch axis wins, as another may match by chance."""
         fitting = [axis for axis, size in enumerate(output.shape) if size == run_size]
         return self._declared_axes[name] if self._declared_axes[name] in fitting else next(iter(fitting), None)
-
-    def _upload(self, feeds: Mapping[str, Array]) -> _Buffers:
-        arrays = self._validated(feeds)
-        shapes = tuple(array.shape for array in arrays.values())
-        with explaining_errors("run"):
-            buffers = self._buffers.get(shapes) or self._allocate(arrays, shapes)
-            for name, array in arrays.items():
-                buffers.inputs[name].update_inplace(array)
-        return buffers
 
     def _validated(self, feeds: Mapping[str, Array]) -> Feeds:
         for spec in self._inputs:
@@ -139,38 +156,11 @@ class Session:
                 raise LrxError(f"The model takes {spec}, but the data has shape {list(shape)}.")
         return {spec.name: np.asarray(feeds[spec.name], spec.dtype, order="C") for spec in self._inputs}
 
-    def _allocate(self, arrays: Feeds, shapes: tuple[tuple[int, ...], ...]) -> _Buffers:
-        kept = len(self._buffers) < _KEPT_SHAPES
-        buffers = _Buffers(
-            self._session.io_binding(), {}, len(self._buffers) if kept and self._replay else _ORDINARY_RUN
-        )
-        for name, array in arrays.items():
-            where = (self.device.kind, self.device.index)
-            buffers.inputs[name] = ort.OrtValue.ortvalue_from_shape_and_type(array.shape, array.dtype.type, *where)
-            buffers.binding.bind_ortvalue_input(name, buffers.inputs[name])
-        if kept:
-            self._buffers[shapes] = buffers
-        return buffers
-
-    def _execute(self, buffers: _Buffers) -> Feeds:
-        self._compute(buffers)
-        return dict(zip(self._output_names, buffers.binding.copy_outputs_to_cpu(), strict=True))
-
-    def _compute(self, buffers: _Buffers) -> None:
-        with explaining_errors("run"):
-            if buffers.outputs is None:  # ONNX Runtime allocates them, so their shapes need not be known
-                for name in self._output_names:
-                    buffers.binding.bind_output(name, self.device.kind, self.device.index)
-            options = ort.RunOptions()
-            options.log_severity_level = SILENT
-            options.add_run_config_entry("gpu_graph_id", str(buffers.graph_id if buffers.outputs else _ORDINARY_RUN))
-            buffers.binding.synchronize_inputs()
-            self._session.run_with_iobinding(buffers.binding, options)
-            buffers.binding.synchronize_outputs()
-            if buffers.outputs is None and buffers.graph_id != _ORDINARY_RUN:
-                buffers.outputs = buffers.binding.get_outputs()
-                for name, value in zip(self._output_names, buffers.outputs, strict=True):
-                    buffers.binding.bind_ortvalue_output(name, value)
+    def _buffers_to_replay(self, arrays: Feeds) -> Buffers:
+        shapes = tuple(array.shape for array in arrays.values())
+        if shapes not in self._replayed and len(self._replayed) < _REPLAYED_SHAPES:
+            self._replayed[shapes] = Buffers(self._session, self.device, arrays, len(self._replayed))
+        return self._replayed.get(shapes) or Buffers(self._session, self.device, arrays, ORDINARY_RUN)
 
 
 def _padded(array: Array, rows: int) -> Array:

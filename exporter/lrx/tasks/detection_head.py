@@ -62,7 +62,5 @@ def _best(editor: GraphEditor, candidates: gs.Tensor) -> gs.Variable:
     rows = editor.op("Reshape", padded, [0, -1, ORIGIN + 1])
     scores = editor.op("Gather", rows, np.array(CLASS - 1), axis=2)
     scores = editor.op("Where", editor.op("IsNaN", scores), np.array(2, np.float32), scores)  # so that it is reported
-    top = editor.op("TopK", scores, [BOXES], axis=1)
-    places = editor.variable("best_boxes")
-    top.inputs[0].outputs.append(places)
+    _, places = editor.op_outputs(2, "TopK", scores, [BOXES], axis=1)
     return editor.op("GatherND", rows, editor.along("Unsqueeze", places, [2]), batch_dims=1)
