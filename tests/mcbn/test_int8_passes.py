@@ -71,5 +71,5 @@ def test_the_passes_stay_in_float_where_int8_does_not_pay(case, change, reason, 
     options = {"stats": case.record("float.npz", **change).output, "passes": 4}
     caplog.set_level("INFO", "lrx")
     result = lrx.sample(case.model, X[:9], precision="int8", **options)
-    assert result.precision is None and reason in caplog.text
+    assert result.precision == "fp32" and reason in caplog.text
     np.testing.assert_array_equal(result.arrays["probs"], lrx.sample(case.model, X[:9], **options).arrays["probs"])

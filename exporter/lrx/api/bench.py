@@ -75,7 +75,7 @@ def bench(
         timings.append(_timing(paths[0], size, latencies[0], None if against is None else latencies[1]))
         if against is not None:
             timings.append(_timing(paths[1], size, latencies[1], None))
-    return BenchResult(paths[0], None if against is None else paths[1], str(context.device), tuple(timings))
+    return BenchResult(paths[0], None if against is None else paths[1], str(sessions[0].device), tuple(timings))
 
 
 def _open_models(model: PathLike | None, against: PathLike | None) -> list[LoadedModel]:

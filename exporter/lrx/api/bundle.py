@@ -6,6 +6,7 @@ from typing import Unpack
 
 from lrx.api.loading import require_range, write_model
 from lrx.api.raw_input import raw_input_steps
+from lrx.api.run_precision import requested, sampled_in_float16
 from lrx.api.uncertainty import Promises, calibrate, choose_schedule, open_holdout, open_source, open_statistics
 from lrx.core.errors import LrxError
 from lrx.core.files import PathLike
@@ -14,6 +15,7 @@ from lrx.data.options import DataKeywords
 from lrx.evaluate.eval_model import context_for
 from lrx.mcbn.bundling import build_bundle
 from lrx.mcbn.draws import DEFAULT_PASSES, Method
+from lrx.precision.choices import Precision, lowest_precision
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,7 @@ class BundleResult:
     temperature: float | None
     threshold: float | None
     bytes: int
-    precision: str | None  # "int8" if the passes compute in it, and None for the model's own
+    precision: str  # the lowest in which the passes compute
     reject_by: str | None
     coverage: float | None
     raw_input: bool
@@ -78,12 +80,15 @@ def bundle(
     context = context_for(loaded.model, "cpu" if holdout is None else device, seed=seed)
 
     # Choose the draws, and the temperature, noise and thresholds that go with them.
-    schedule = choose_schedule(loaded, statistics, method, passes, precision, context)
+    lower = requested(precision, loaded.model)
+    schedule = choose_schedule(statistics, method, passes, lower, seed)
     held_data = open_holdout(loaded, eval_model, holdout)
     promises = Promises(reject_rate, reject_by, coverage)
     summary, _ = calibrate(eval_model, statistics, schedule, held_data, promises, context)
 
     # Build, verify and write.
+    if lower is Precision.FP16:
+        eval_model, schedule = sampled_in_float16(loaded, eval_model, schedule, held_data, context)
     with context.progress.stage("Bundling"):
         result = build_bundle(eval_model, schedule, statistics.novelty, summary, loaded.path)
         result = raw.added_to(result) if raw else result
@@ -99,7 +104,7 @@ def bundle(
         temperature=summary.temperature,
         threshold=summary.threshold,
         bytes=result.nbytes,
-        precision=schedule.lowered_to,
+        precision=schedule.lowered_to or lowest_precision(eval_model.model),
         reject_by=summary.reject_by,
         coverage=coverage,
         raw_input=raw_input,

@@ -5,14 +5,17 @@ from pathlib import Path
 from typing import Unpack
 
 from lrx.api.loading import LoadedModel, open_model, require_range
+from lrx.api.raw_input import pixel_scaling_of
+from lrx.api.run_precision import for_check, in_float16
 from lrx.core.errors import LrxError
 from lrx.core.files import PathLike
 from lrx.data.options import DataKeywords, DataOptions
 from lrx.evaluate.compare import Comparison, compare, compare_on_noise
-from lrx.evaluate.eval_model import context_for, tracked_batches
+from lrx.evaluate.eval_model import EvalModel, context_for, tracked_batches
 from lrx.evaluate.output_errors import OutputError
 from lrx.evaluate.reference import Reference, can_share_batches, inherited_preprocessing, prepare_reference
 from lrx.evaluate.scores import Accuracy, Closeness
+from lrx.precision.choices import lowest_precision
 from lrx.runtime.context import Context
 
 
@@ -24,6 +27,7 @@ class CheckResult(Closeness, Accuracy):
     classes: tuple[str, ...] | None  # the names that go with `class_iou`
     inputs: int
     device: str
+    precision: str  # the lowest in which the model computed
     reference: Accuracy | None
     outputs: tuple[OutputError, ...]  # against the reference, if there are several or the task looks at each
     drop: float | None  # see `max_drop` in `check`
@@ -39,6 +43,7 @@ def check(
     *,
     against: PathLike | None = None,
     max_drop: float | None = None,
+    precision: str | None = None,
     device: str = "auto",
     batch_size: int | None = None,
     **data_options: Unpack[DataKeywords],
@@ -49,7 +54,8 @@ def check(
     of top-1, or of mIoU for segmentation and multilabel; without labels, the reference's predictions stand in for
     them. For regression they are the percentage by which RMSE rose. For embeddings they are hundredths of cosine, and
     for raw outputs percent of relative error. For detection they are the percentage of confident boxes that were lost
-    or added. Without data, the outputs are compared on noise.
+    or added. Without data, the outputs are compared on noise. On a GPU, `precision="fp16"` runs the model, but not its
+    reference, in that.
     """
     require_range("--max-drop", max_drop, 0)
     if max_drop is not None and (against is None or data is None):
@@ -60,13 +66,17 @@ def check(
     other = None if against is None else _open_reference(against, loaded)
     eval_model = loaded.eval_model()
     context = context_for(loaded.model, device, None if data is None else batch_size)
+    if for_check(precision, loaded.model, context):
+        if data is None:
+            raise LrxError("--precision fp16 needs --data DATA, which shows where it is safe.")
+        eval_model = loaded.eval_model(in_float16(loaded, loaded.data(data), context))
     if data is None:
         assert other is not None
         if bool(loaded.raw) != bool(other.raw):
             raise LrxError("--against: only one model takes raw input, which noise cannot test. Add --data DATA.")
         found = compare_on_noise(eval_model, _as_reference(loaded, other), (loaded.path, other.path), context)
     else:
-        found = _compare_on_data(loaded, other, data, context)
+        found = _compare_on_data(loaded, eval_model, other, data, context)
     loss = found.loss
     if max_drop is not None and loss is None:
         eval_model.require_labels_for_drop(labelled=False)
@@ -79,7 +89,8 @@ def check(
         task=eval_model.task,
         classes=loaded.preprocessing.classes if found.accuracy.class_iou else None,
         inputs=found.inputs,
-        device=str(context.device),
+        device=str(context.device.suited_to(eval_model.model)),
+        precision=lowest_precision(eval_model.model),
         reference=found.reference if other else None,
         outputs=found.outputs,
         drop=found.drop,
@@ -102,13 +113,17 @@ def _as_reference(loaded: LoadedModel, other: LoadedModel) -> Reference:
     return prepare_reference(loaded.eval_model(), other.model, other.preprocessing, (loaded.path, other.path))
 
 
-def _compare_on_data(loaded: LoadedModel, other: LoadedModel | None, data: object, context: Context) -> Comparison:
-    eval_model = loaded.eval_model()
-    dataset = loaded.data(data, eval_model)
-    reference = None
-    if other:
-        reference = _as_reference(loaded, other)
-        if loaded.raw != other.raw or not can_share_batches(eval_model, reference):
+def _compare_on_data(
+    loaded: LoadedModel, eval_model: EvalModel, other: LoadedModel | None, data: object, context: Context
+) -> Comparison:
+    reference = other and _as_reference(loaded, other)
+    shared = not (other and reference) or (loaded.raw == other.raw and can_share_batches(eval_model, reference))
+    same_type = not other or other.model.inputs[0].dtype == loaded.model.inputs[0].dtype
+    dataset = loaded.data(data, eval_model, keep_pixels=shared and same_type)
+    if dataset.picture and dataset.picture.keeps_pixels:
+        eval_model = replace(eval_model, pixel_scaling=pixel_scaling_of(dataset.picture))
+    if other and reference:
+        if not shared:
             reference = replace(reference, batches=other.data(data, reference.eval_model).batches(context.batch_size))
     elif not eval_model.takes_labels:
         raise LrxError(f"The task {eval_model.task} has no accuracy to measure. Compare two models with --against.")

@@ -53,7 +53,9 @@ class LoadedModel:
     def _eval_model(self) -> EvalModel:
         return prepare(self.model, self.options.task, self.preprocessing)
 
-    def data(self, source: object, scored: EvalModel | None = None, *, ood: bool = False) -> Dataset:
+    def data(
+        self, source: object, scored: EvalModel | None = None, *, ood: bool = False, keep_pixels: bool = False
+    ) -> Dataset:
         """`source` as this model's inputs. Labels are read only for a model that is `scored` on them."""
         labels = Labels(scored.task, scored.count or None) if scored and scored.task and scored.takes_labels else None
         if moved_inputs(self.model):
@@ -67,6 +69,7 @@ class LoadedModel:
             example_shapes=self.image_sizes,
             ood=ood,
             raw=self.raw,
+            keep_pixels=keep_pixels,
         )
 
     @property

@@ -87,11 +87,11 @@ def raw_input_steps(loaded: LoadedModel) -> RawInputSteps:
             "Export it with free sizes, and without --resize."
         )
     if adapter.is_picture and not record.columns:
-        return RawInputSteps(loaded, _pixel_scaling(adapter), _framing(adapter))
+        return RawInputSteps(loaded, pixel_scaling_of(adapter), _framing(adapter))
     return RawInputSteps(loaded, _column_scaling(adapter, example_feeds(model)[spec.name].shape[1:]))
 
 
-def _pixel_scaling(adapter: InputAdapter) -> PixelScaling:
+def pixel_scaling_of(adapter: InputAdapter) -> PixelScaling:
     channels = adapter.image_channels()
     record = adapter.preprocessing
     factors, offsets = pixel_scaling(record, channels) if adapter.spec.dtype.kind == "f" else (None, None)

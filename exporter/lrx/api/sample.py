@@ -7,6 +7,7 @@ from typing import Unpack
 import numpy as np
 
 from lrx.api.loading import LoadedModel, require_range
+from lrx.api.run_precision import requested, sampled_in_float16, worth_running
 from lrx.api.sample_result import SampleResult
 from lrx.api.uncertainty import Promises, calibrate, choose_schedule, open_holdout, open_source, open_statistics
 from lrx.core.errors import LrxError
@@ -21,6 +22,7 @@ from lrx.mcbn.sampler import Sampler
 from lrx.mcbn.scoring import score_ood, score_quality, score_risk, score_sampling
 from lrx.mcbn.statistics import write_arrays
 from lrx.metrics.quality import Quality
+from lrx.precision.choices import Precision, lowest_precision
 
 
 def sample(
@@ -67,7 +69,8 @@ def sample(
     context = context_for(loaded.model, device, batch_size, seed)
 
     # Choose the draws, and the temperature, noise and thresholds that go with them.
-    schedule = choose_schedule(loaded, statistics, method, passes, precision, context)
+    lower = worth_running(requested(precision, loaded.model), context)
+    schedule = choose_schedule(statistics, method, passes, lower, seed)
     held_data = open_holdout(loaded, eval_model, holdout)
     promises = Promises(reject_rate, reject_by, coverage)
     summary, held = calibrate(eval_model, statistics, schedule, held_data, promises, context)
@@ -75,6 +78,8 @@ def sample(
         note(definition.unfitted_note)
 
     # Run the passes, and summarise each chunk as it arrives.
+    if lower is Precision.FP16:
+        eval_model, schedule = sampled_in_float16(loaded, eval_model, schedule, dataset, context)
     sampler = Sampler(eval_model, [schedule], statistics.novelty, context)
     unsampled = dataset.labelled or ood is not None or coverage is not None
     chunks = sampler.chunks(dataset, "Sampling", unsampled=unsampled, thumbnails=pictures)
@@ -102,10 +107,10 @@ def sample(
         task=eval_model.require_task(),
         method=schedule.method,
         passes=schedule.passes,
-        precision=schedule.lowered_to,
+        precision=schedule.lowered_to or lowest_precision(eval_model.model),
         seed=seed,
         inputs=len(sampled.names),
-        device=str(context.device),
+        device=str(context.device.suited_to(eval_model.model)),
         draws=None if schedule.recorded is None else tuple(schedule.recorded.tolist()),
         temperature=summary.temperature,
         uncertainty={name: float(sampled.arrays[name].mean(dtype=np.float64)) for name in kinds},

@@ -22,7 +22,7 @@ class SampleResult:
     task: str
     method: str
     passes: int
-    precision: str | None  # "int8" if the passes computed in it, and None for the model's own
+    precision: str  # the lowest in which the passes computed
     seed: int
     inputs: int
     device: str

@@ -11,13 +11,14 @@ from lrx.evaluate.eval_model import EvalModel
 from lrx.mcbn.draws import Method, Schedule, choose_draws
 from lrx.mcbn.holdout_results import HoldoutResults
 from lrx.mcbn.independence import require_independent_rows
-from lrx.mcbn.precision_choice import choose_precision
+from lrx.mcbn.int8_choice import in_int8
 from lrx.mcbn.rejection import parse_rejection
 from lrx.mcbn.statistics import Statistics, read_statistics
 from lrx.mcbn.summariser import unfitted_summary
 from lrx.mcbn.summary_choice import choose_holdout, choose_summary
 from lrx.metrics.conformal import require_coverage
 from lrx.passes import bundle
+from lrx.precision.choices import Precision
 from lrx.runtime.context import Context
 from lrx.tasks.prediction import Summary
 
@@ -48,11 +49,11 @@ def open_statistics(loaded: LoadedModel, path: PathLike) -> tuple[EvalModel, Sta
 
 
 def choose_schedule(
-    loaded: LoadedModel, statistics: Statistics, method: str, passes: int, precision: str | None, context: Context
+    statistics: Statistics, method: str, passes: int, precision: Precision | None, seed: int
 ) -> Schedule:
-    """The draws to run, and the precision that they run in."""
-    schedule = choose_draws(statistics, Method.named(method), passes, context.seed)
-    return choose_precision(schedule, statistics, loaded.model, precision)
+    """The draws to run, with their plan if they run in int8."""
+    schedule = choose_draws(statistics, Method.named(method), passes, seed)
+    return in_int8(schedule, statistics) if precision is Precision.INT8 else schedule
 
 
 def calibrate(

@@ -17,6 +17,7 @@ from lrx.runtime.context import Context
 
 _MOST_INPUTS = 16_384
 _MOST_BYTES = 2**29  # about 900 ImageNet images
+_QUICK_BYTES = 2**22
 _FEWEST_INPUTS = 20
 _HELD_OUT_SHARE = 0.1
 _SEARCH_SHARE = 0.4
@@ -72,6 +73,14 @@ def draw_calibration(data: Dataset, model: Model, context: Context, *, for_searc
     digests = frozenset(list(rows)[cut:])
     held_batches = list(regrouped_by_length(held_out, batch_size))
     return Calibration(batches, validation, held_batches, len(fitted), digests, padded)
+
+
+def first_inputs(data: Dataset, model: Model) -> Calibration:
+    """A quick calibration on one small batch, for a command that goes on to run all of `data`."""
+    size = model.fixed_batch or int(np.clip(_QUICK_BYTES // one_input_bytes(model), 2, _MOST_HELD_OUT))
+    batch = next(data.batches(size))
+    rows = np.resize(np.arange(len(batch)), model.fixed_batch or len(batch))
+    return Calibration([{name: x[rows] for name, x in batch.inputs.items()}], 0, [], len(batch), frozenset())
 
 
 def digest(row: Batch) -> bytes:

@@ -86,7 +86,7 @@ PASS_PRECISION = Option(
     str,
     "NAME",
     "The lowest precision for the passes. int8 is faster on a CPU, and needs statistics recorded with --holdout. "
-    "By default, and with fp32 or fp16, they keep the model's own.",
+    "fp16 is faster on a GPU; a bundle computes in it only with --holdout. By default they keep the model's own.",
 )
 
 RAW_INPUT = switch(

@@ -37,10 +37,11 @@ class Batch:
         return int(self.inputs[MASK_INPUT].shape[1])
 
     @property
-    def row_shapes(self) -> tuple[tuple[int, ...], ...]:
-        """What rows must have in common to share a batch."""
+    def row_shapes(self) -> tuple[object, ...]:
+        """What rows must have in common to share a batch. Unscaled pixels never share one with scaled values."""
         arrays = [*([] if self.padding else self.inputs.values()), *([] if self.labels is None else [self.labels])]
-        return tuple(array.shape[1:] for array in arrays)
+        are_pixels = [values.dtype == np.uint8 for values in self.inputs.values()]
+        return (*(array.shape[1:] for array in arrays), *are_pixels)
 
 
 @dataclass(frozen=True)

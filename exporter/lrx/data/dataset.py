@@ -25,28 +25,29 @@ class Dataset:
         self.images = picture is not None
         self.channels_last = picture is not None and picture.channels_last
         self._source = source
-        self._picture = picture
+        self.picture = picture
         self._first_checksum: int | None = None
 
-    def batches(self, size: int) -> Iterator[Batch]:
+    def batches(self, size: int, ahead: int = DEPTH) -> Iterator[Batch]:
         """Every row in order, `size` at a time. Only the last batch, or one before a change of shape, is short."""
         _require_positive(size)
         source = self._source
         if isinstance(source, Stream):
             return self._repeatable(read_ahead(source.start()), size)
         chunks = (np.arange(first, min(first + size, source.size)) for first in range(0, source.size, size))
-        return regrouped(chain.from_iterable(_read(source, chunks)), size)
+        return regrouped(chain.from_iterable(_read(source, chunks, ahead)), size)
 
-    def batches_by_length(self, size: int) -> Iterator[Batch]:
+    def batches_by_length(self, size: int, ahead: int = DEPTH) -> Iterator[Batch]:
         """Like `batches`, but `padded` texts come with others of their length. Their names are their row numbers."""
-        return regrouped_by_length(self.batches(size), size) if self.padded else self.batches(size)
+        batches = self.batches(size, ahead)
+        return regrouped_by_length(batches, size) if self.padded else batches
 
     def random_batches(
         self, count: int, size: int, rng: np.random.Generator, augment: Sequence[str] = ()
     ) -> Iterator[Batch]:
         """`count` batches, each of `size` distinct rows of the whole set. No row repeats until all have been used."""
         _require_positive(size)
-        change = augmenter(augment, self._picture, self.title)
+        change = augmenter(augment, self.picture, self.title)
         order_rng, augment_rng = rng.spawn(2)  # so that reading ahead cannot change which numbers go where
         rows = self._at_most(count * size, order_rng)
         if rows.size < size:
@@ -67,7 +68,7 @@ class Dataset:
 
     def rereadable(self, most: int, rng: np.random.Generator) -> "Dataset":
         """The same data, with random access. Of a stream, which may be readable only once, `most` rows are kept."""
-        return Dataset(self.title, self._at_most(most, rng), self._picture)
+        return Dataset(self.title, self._at_most(most, rng), self.picture)
 
     def _at_most(self, most: int, rng: np.random.Generator) -> Rows:
         """Random access: to everything, or to a uniform sample of `most` rows of a stream (Vitter's algorithm R)."""
@@ -105,8 +106,8 @@ def _require_positive(size: int) -> None:
         raise LrxError(f"--batch-size {size}: expected 1 or more.")
 
 
-def _read(rows: Rows, chunks: Iterable[Array]) -> Iterator[list[Batch]]:
-    return prefetched(rows.read, chunks, DEPTH if rows.thread_safe else 1)
+def _read(rows: Rows, chunks: Iterable[Array], ahead: int = DEPTH) -> Iterator[list[Batch]]:
+    return prefetched(rows.read, chunks, DEPTH if rows.thread_safe else 1, ahead)
 
 
 def _walk(total: int, size: int, rng: np.random.Generator) -> Iterator[Array]:

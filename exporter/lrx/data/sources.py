@@ -45,12 +45,14 @@ def open_data(
     example_shapes: Mapping[str, Sequence[int]] | None = None,
     ood: bool = False,
     raw: RawInput | None = None,
+    keep_pixels: bool = False,
 ) -> Dataset:
     """`source` (a path, arrays, a data set or an iterable of batches) as batches for a model with these `inputs`.
 
     With `labels=None`, labels are neither read nor checked. `preprocessing` already has the `options` applied.
     `example_shapes` gives, without the batch axis, the sizes to which images are brought where the model's are free.
     Floats that plainly lack the model's scaling are refused, unless they are meant to be out of distribution (`ood`).
+    `keep_pixels` leaves the scaling of images to the caller; see `InputAdapter`.
     """
     if isinstance(source, str) and not source:
         raise LrxError("The data's path is empty. Name a file or a folder.")
@@ -59,11 +61,9 @@ def open_data(
     # Masks in arrays stay aligned with their images only if those keep their size.
     masks = labels is not None and labels.task is Task.SEGMENTATION and (not path or path.suffix.lower() == ".npz")
     examples = {} if masks else example_shapes or {}
+    flags = {"alone": len(inputs) == 1, "resizable": not masks, "ood": ood, "keep_pixels": keep_pixels}
     adapters = {
-        spec.name: InputAdapter(
-            spec, preprocessing, title, examples.get(spec.name), alone=len(inputs) == 1, resizable=not masks, ood=ood
-        )
-        for spec in inputs
+        spec.name: InputAdapter(spec, preprocessing, title, examples.get(spec.name), **flags) for spec in inputs
     }
     options = options or DataOptions()
     encoder = None

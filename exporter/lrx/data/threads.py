@@ -14,14 +14,14 @@ R = TypeVar("R")
 DEPTH = 2  # batches under way, whatever the number of cores: the cores share the images of each batch
 
 
-def prefetched(work: Callable[[T], R], items: Iterable[T], threads: int = DEPTH) -> Iterator[R]:
-    """map(work, items), a bounded number of items ahead of the consumer."""
+def prefetched(work: Callable[[T], R], items: Iterable[T], threads: int = DEPTH, ahead: int = DEPTH) -> Iterator[R]:
+    """map(work, items), this many items `ahead` of the consumer."""
     pool = ThreadPoolExecutor(threads, thread_name_prefix="lrx-read")
     pending: deque[Future[R]] = deque()
     try:
         for item in items:
             pending.append(pool.submit(work, item))
-            if len(pending) > DEPTH:
+            if len(pending) > ahead:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

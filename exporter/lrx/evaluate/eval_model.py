@@ -16,6 +16,7 @@ from lrx.core.tasks import Task
 from lrx.core.tensors import MASK_INPUT, Array, Feeds
 from lrx.data.batch import Batch
 from lrx.data.dataset import Dataset
+from lrx.data.threads import DEPTH
 from lrx.evaluate.detectors import detector_outputs
 from lrx.evaluate.outputs import describe_output
 from lrx.evaluate.shapes import one_input_bytes
@@ -23,6 +24,7 @@ from lrx.graph.extraction import extract
 from lrx.graph.model import Model
 from lrx.passes import bundle
 from lrx.passes.head import with_head
+from lrx.passes.image_input import PixelScaling
 from lrx.runtime.context import Context
 from lrx.runtime.devices import Device, choose_device
 from lrx.tasks import definition_of
@@ -30,6 +32,7 @@ from lrx.tasks.base import TaskDefinition
 from lrx.tasks.prediction import PredictionTask
 
 _BATCH_BYTES = {False: 2**22, True: 2**26}  # of input in one batch; on a CPU, small batches stay in its caches
+_BATCHES_AHEAD_OF_A_GPU = 16  # they are decoded while its first run searches for kernels
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,7 @@ class EvalModel:
     head: str  # the output that is scored: the head's result, or without a task the judged output itself
     output: OutputSpec
     preprocessing: Preprocessing
+    pixel_scaling: PixelScaling | None = None  # if batches may hold uint8 pixels, which the graph must then scale
 
     @property
     def task(self) -> Task | None:
@@ -166,8 +170,9 @@ def context_for(model: Model, device: str, batch_size: int | None = None, seed: 
 
 def tracked_batches(data: Dataset, context: Context, title: str, *, in_order: bool = False) -> Iterator[Batch]:
     """The data's batches, behind a progress bar. Texts are batched by length, unless they must be `in_order`."""
+    ahead = _BATCHES_AHEAD_OF_A_GPU if context.device.accelerated else DEPTH
     with context.progress.stage(title, data.size) as advance:
-        for batch in (data.batches if in_order else data.batches_by_length)(context.batch_size):
+        for batch in (data.batches if in_order else data.batches_by_length)(context.batch_size, ahead):
             yield batch
             advance(len(batch))
 
@@ -177,6 +182,7 @@ def require_finite(output: Array, batch_names: tuple[str, ...]) -> Array:
     bad = ~np.isfinite(output).reshape(len(output), -1).all(axis=1)
     if bad.any():
         raise LrxError(
-            f"The model gives NaN or infinity for the input {batch_names[bad.argmax()]}. Check its preprocessing."
+            f"The model gives NaN or infinity for the input {batch_names[bad.argmax()]}. Check its preprocessing, "
+            "and if it runs in fp16, try fp32."
         )
     return output

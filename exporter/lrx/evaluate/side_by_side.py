@@ -10,13 +10,13 @@ from lrx.data.batch import Batch, in_cpu_pieces, in_step, regrouped
 from lrx.evaluate.detectors import of_matched_boxes
 from lrx.evaluate.eval_model import EvalModel
 from lrx.evaluate.reference import Reference, renamed_for
+from lrx.evaluate.runner import Runner
 from lrx.evaluate.shapes import example_feeds, one_input_bytes
 from lrx.graph.extraction import extract
 from lrx.graph.model import Model
 from lrx.graph.shape_inference import inferred
 from lrx.graph.shared_prefix import shared_prefix_outputs
 from lrx.runtime.context import Context
-from lrx.runtime.session import Session
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,14 +37,14 @@ def run_side_by_side(
     if not any(each.model.fixed_batch for each in judged) and not context.device.accelerated:
         batches = (piece for batch in batches for piece in in_cpu_pieces(batch))
     if reference is None:
-        session = Session(eval_model.model, context.device, announce=True)
+        session = Runner(eval_model.model, context.device, eval_model.pixel_scaling)
         for batch in batches:
             yield batch, _outputs(eval_model, session.run_rows(batch.inputs), batch), None
         return
     models = [eval_model.model, reference.eval_model.model]
     if reference.batches is None:
         models = _without_repeated_work(*models)
-    session, reference_session = (Session(model, context.device, announce=True) for model in models)
+    session, reference_session = (Runner(model, context.device, eval_model.pixel_scaling) for model in models)
     for batch, reference_batch in _paired(eval_model.model, reference, batches):
         computed = reference_session.run_rows(reference_batch.inputs)
         ours = _outputs(eval_model, session.run_rows(computed | batch.inputs), batch)

@@ -3,7 +3,8 @@
 A pass costs what plain inference does if its draw is folded into the convolutions. On a CPU that takes a session for
 each draw, which pays only for many inputs. Other jobs, and all on a GPU, run in one session: see `one_session`.
 
-Passes in int8 are always folded, because a BatchNorm between two integer layers would cost what they save.
+Passes in int8 are always folded, because a BatchNorm between two integer layers would cost what they save. They
+run on the CPU, since CUDA has no integer kernels for them.
 """
 
 import math
@@ -23,6 +24,7 @@ from lrx.mcbn.templates import Int8Plan, float_template, int8_template
 from lrx.passes.stacking import boundary
 from lrx.passes.unrolling import DrawTemplate
 from lrx.runtime.context import Context
+from lrx.runtime.devices import CPU, Device
 from lrx.runtime.session import Session
 
 # What building a session costs, counted in values that a stacked norm scales and shifts in the same time.
@@ -56,7 +58,7 @@ class Engine:
         """[N, passes, ...]: the output for each input under each of its `draws` [N, passes]."""
         if int8 is None and self._stackable and not self._folding_pays(draws.size / len(_used(draws))):
             return self._one_session.run(state, draws, advance)
-        return self._run_folded(self._template(int8), state, draws, advance)
+        return self._run_folded(self._template(int8), CPU if int8 else self._device, state, draws, advance)
 
     def _template(self, int8: Int8Plan | None) -> DrawTemplate:
         if int8 is None:
@@ -94,10 +96,12 @@ class Engine:
         tensors, _ = boundary(editor, [*foldable, *(norm.output for norm in self._bank.norms)], self._layout)
         return [tensor.name for tensor in tensors]
 
-    def _run_folded(self, template: DrawTemplate, state: Feeds, draws: Array, advance: Advance) -> Array:
+    def _run_folded(
+        self, template: DrawTemplate, device: Device, state: Feeds, draws: Array, advance: Advance
+    ) -> Array:
         outputs = None
         for draw, model in template.models(_used(draws).tolist()):
-            session = Session(model, self._device, spin=True)
+            session = Session(model, device, spin=True)
             rows, passes = np.nonzero(draws == draw)
             for start in range(0, len(rows), self._batch_size):
                 part = slice(start, start + self._batch_size)

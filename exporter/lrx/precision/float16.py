@@ -99,7 +99,7 @@ def _trial(source: Model, batches: Sequence[Feeds], context: Context) -> Harms:
     exact = outputs(source)
 
     def harms(model: Model) -> bool:
-        rounded = outputs(to_float32(model, keep_rounding=True))
+        rounded = outputs(model if context.device.accelerated else to_float32(model, keep_rounding=True))
         return not all(_error(new, old) <= _TOLERANCE for new, old in zip(rounded, exact, strict=True))
 
     return harms

@@ -24,12 +24,21 @@ COMMAND = Command(
                 "Exit with status 1 if the model is worse than --against by more than this, or if the data is too "
                 "little to tell. The unit is percentage points of top-1 accuracy, or of mIoU for segmentation and "
                 "multilabel models; for regression it is the percentage by which RMSE rises, for embeddings hundredths "
-                "of cosine, and for raw outputs percent of relative error. Without labels, the "
-                "reference's predictions stand in for them.",
+                "of cosine, for detectors percent of confident boxes, and for raw outputs percent of relative error. "
+                "Without labels, the reference's predictions stand in for them.",
             ),
         ],
         **options.DATA_OPTIONS,
-        "Running": [options.DEVICE, options.BATCH_SIZE],
+        "Running": [
+            Option(
+                "--precision",
+                str,
+                "NAME",
+                "With fp16, a GPU runs the model on its tensor cores. The reference keeps its own precision.",
+            ),
+            options.DEVICE,
+            options.BATCH_SIZE,
+        ],
         "Output": [options.REPORT, options.JSON],
     },
 )

@@ -13,7 +13,7 @@ from lrx.core.drop import Drop
 
 
 def view(result: CheckResult) -> Iterator[Block]:
-    yield f"These scores are for {counted(result.inputs, 'input')}, run on {result.device}:"
+    yield f"These scores are for {counted(result.inputs, 'input')}, run in {result.precision} on {result.device}:"
     rows = [{"model": result.model, **accuracy(result), **closeness(result)}]
     if result.reference and (reference := accuracy(result.reference)):
         rows.append({"model": result.against, **reference})

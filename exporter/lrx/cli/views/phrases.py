@@ -17,8 +17,8 @@ def counted(number: int, noun: str, plural: str | None = None) -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
-def passes_phrase(passes: int, precision: str | None) -> str:
-    return counted(passes, "pass", "passes") + (f" in {precision}" if precision else "")
+def passes_phrase(passes: int, precision: str) -> str:
+    return counted(passes, "pass", "passes") + (f" in {precision}" if precision != "fp32" else "")
 
 
 def class_name(classes: Sequence[str] | None, number: int) -> str:

@@ -24,7 +24,7 @@ class InputAdapter:
     """Adapts data to one model input. `example` gives sizes for its free axes.
 
     `alone` says that the model has no other input. Images that come with masks are not `resizable`. Data that is
-    out of distribution (`ood`) may hold any floats.
+    out of distribution (`ood`) may hold any floats. With `keep_pixels`, uint8 images stay [N, H, W, C] and unscaled.
     """
 
     def __init__(
@@ -37,6 +37,7 @@ class InputAdapter:
         alone: bool = True,
         resizable: bool = True,
         ood: bool = False,
+        keep_pixels: bool = False,
     ) -> None:
         self.spec = spec
         self.preprocessing = preprocessing
@@ -52,6 +53,8 @@ class InputAdapter:
         first = axes[-1:] + axes[:-1] if self.channels_last else axes
         self._channels, height, width = first if self.is_picture else (None, None, None)
         self.size = (height, width) if height and width else None
+        known = bool(self._channels and spec.shape and preprocessing.named)
+        self.keeps_pixels = keep_pixels and alone and known and not self._integer
         self._said: set[str] = set()
         self._lock = threading.Lock()
 
@@ -95,9 +98,10 @@ class InputAdapter:
 
     def from_pixels(self, pixels: Array, names: Sequence[str]) -> Array:
         """[N, H, W, C] pixels of the right size as a new array for the model."""
-        if self.preprocessing.channel_order == "bgr":
-            pixels = pixels[..., ::-1]
-        values = self._arranged(pixels if self.channels_last else np.moveaxis(pixels, -1, 1))
+        ordered = pixels[..., ::-1] if self.preprocessing.channel_order == "bgr" else pixels
+        values = self._arranged(ordered if self.channels_last else np.moveaxis(ordered, -1, 1))
+        if self.keeps_pixels and pixels.dtype == np.uint8:
+            return np.array(pixels, order="C")
         if self._integer:
             return self._cast(values.round(), names, copy=True)
         require_pixel_scaling(self.preprocessing, self.title)
