@@ -93,7 +93,11 @@ class Engine:
         editor = GraphEditor(self._model)
         # A convolution stays with its norm, so that the two can be folded.
         foldable = [n.input for n in self._bank.norms if any(m.op == "Conv" for m in editor.tensor(n.input).inputs)]
-        tensors, _ = boundary(editor, [*foldable, *(norm.output for norm in self._bank.norms)], self._layout)
+        # Casting an input once would save less than the session that does it costs.
+        casts = [node.outputs[0].name for x in editor.graph.inputs for node in x.outputs if node.op == "Cast"]
+        sampled = [*foldable, *(norm.output for norm in self._bank.norms)]
+        cheap = [name for name in casts if any(node.outputs[0].name in sampled for node in editor.tensor(name).outputs)]
+        tensors, _ = boundary(editor, [*cheap, *sampled], self._layout)
         return [tensor.name for tensor in tensors]
 
     def _run_folded(
