@@ -116,7 +116,7 @@ def _as_reference(loaded: LoadedModel, other: LoadedModel) -> Reference:
 def _compare_on_data(
     loaded: LoadedModel, eval_model: EvalModel, other: LoadedModel | None, data: object, context: Context
 ) -> Comparison:
-    reference = other and _as_reference(loaded, other)
+    reference = _as_reference(loaded, other) if other else None
     shared = not (other and reference) or (loaded.raw == other.raw and can_share_batches(eval_model, reference))
     same_type = not other or other.model.inputs[0].dtype == loaded.model.inputs[0].dtype
     dataset = loaded.data(data, eval_model, keep_pixels=shared and same_type)

@@ -173,7 +173,7 @@ class GraphEditor:
 
     # Changing the model's inputs and outputs
 
-    def replace_input(self, name: str, dtype: Any, shape: Sequence[int | str | None]) -> gs.Variable:
+    def replace_input(self, name: str, dtype: Any, shape: Sequence[int | str | None] | None) -> gs.Variable:
         """Declare the input `name` anew, and return the new tensor.
 
         `tensor(name)` is still the old tensor, with its readers. The caller must compute it, using `replace`.

@@ -97,7 +97,7 @@ class OneSession:
         editor = GraphEditor(self._model)
         rows = editor.variable(_ROWS, np.int64, [None])
         for spec in self._model.inputs:
-            whole = editor.replace_input(spec.name, spec.dtype, spec.shape and [None, *spec.shape[1:]])
+            whole = editor.replace_input(spec.name, spec.dtype, [None, *spec.shape[1:]] if spec.shape else None)
             editor.replace(editor.tensor(spec.name), editor.op("Gather", whole, rows))
         numbers = editor.variable(_DRAWS, np.int64, [draws])
         editor.graph.inputs += [rows, numbers]
