@@ -21,7 +21,7 @@ def test_an_allocation_that_fails_is_called_out_of_memory():
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs CPU affinity")
 @pytest.mark.parametrize(
     "limit",
-    ["os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])", "import joblib; joblib.cpu_count = lambda **_: 1"],
+    ["os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])", "import loky; loky.cpu_count = lambda **_: 1"],
     ids=["affinity", "quota"],
 )
 def test_a_process_with_one_cpu_computes_on_one_thread(limit):

@@ -3,13 +3,13 @@
 import os
 from functools import cache
 
+import loky
+
 
 @cache
 def usable_cpus(*, physical: bool = False) -> int:
     """How many CPUs the process's affinity and cgroup quota allow. With no limit, `physical` counts only cores."""
-    import joblib
-
-    return int(joblib.cpu_count(only_physical_cores=physical))
+    return int(loky.cpu_count(only_physical_cores=physical))
 
 
 @cache
