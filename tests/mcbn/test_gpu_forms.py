@@ -49,7 +49,7 @@ def case(tmp_path_factory):
     by_draw = np.array([under_draw(net, np.load(stats), draw, x) for draw in range(5)])
     with torch.no_grad():
         logits = net(torch.from_numpy(x)).numpy()
-    return dict(model=model, stats=stats, pixels=pixels, x=x, by_draw=by_draw, logits=logits)
+    return {"model": model, "stats": stats, "pixels": pixels, "x": x, "by_draw": by_draw, "logits": logits}
 
 
 @pytest.fixture(params=DEVICES[1:], ids=str)

@@ -12,11 +12,11 @@ from lrx.core.errors import LrxError
 from lrx.core.files import PathLike
 from lrx.core.progress import note
 from lrx.core.tensors import Array
+from lrx.evaluate.eval_model import device_for
 from lrx.evaluate.reference import renamed_for
 from lrx.evaluate.shapes import example_feeds
 from lrx.evaluate.timing import time_in_turns
 from lrx.runtime.context import Context
-from lrx.runtime.devices import choose_device
 from lrx.runtime.session import Session
 
 
@@ -60,7 +60,7 @@ def bench(
     if fixed := next((each.model.fixed_batch for each in models if each.model.fixed_batch), None):
         note(f"The batch size is fixed at {fixed}.")
         batch_sizes = [fixed]
-    context = Context(choose_device(device))
+    context = Context(device_for(models[0].model, device))
     sessions = [Session(each.model, context.device, announce=True, capture=True) for each in models]
     paths = [each.path for each in models]
     timings: list[Timing] = []

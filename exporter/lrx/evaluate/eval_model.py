@@ -22,6 +22,7 @@ from lrx.evaluate.outputs import describe_output
 from lrx.evaluate.shapes import one_input_bytes
 from lrx.graph.extraction import extract
 from lrx.graph.model import Model
+from lrx.graph.quantised import is_quantised
 from lrx.passes import bundle
 from lrx.passes.head import with_head
 from lrx.passes.image_input import PixelScaling
@@ -162,9 +163,17 @@ def best_batch_size(model: Model, device: Device, wanted: int | None = None) -> 
     return max(size - size % (model.fixed_batch or 1), model.fixed_batch or 1)
 
 
+def device_for(model: Model, request: str) -> Device:
+    device = choose_device(request)
+    if device.accelerated and request.lower() == "auto" and is_quantised(model):
+        note("The model is quantised, so it runs on the CPU instead. CUDA would compute its int8 layers in float32.")
+        return Device()
+    return device
+
+
 def context_for(model: Model, device: str, batch_size: int | None = None, seed: int = 0) -> Context:
     """The context of a command that runs `model`, from the options that the user gave."""
-    chosen = choose_device(device)
+    chosen = device_for(model, device)
     return Context(chosen, best_batch_size(model, chosen, batch_size), seed)
 
 

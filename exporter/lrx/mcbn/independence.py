@@ -12,6 +12,7 @@ from lrx.evaluate.shapes import example_feeds
 from lrx.graph.batch_first import shared_inputs
 from lrx.graph.extraction import extract
 from lrx.graph.model import Model, nested_nodes
+from lrx.graph.row_independence import keeps_rows_apart
 from lrx.mcbn.batch_layout import try_free_batch
 from lrx.runtime.session import Session
 
@@ -26,6 +27,8 @@ def require_independent_rows(model: Model, title: object, feeds: Feeds | None = 
     whole = extract(model, [judged_output(model).name])
     whole = try_free_batch(whole) or whole
     if whole.fixed_batch == 1:
+        return
+    if whole.fixed_batch is None and keeps_rows_apart(whole, example_feeds(whole, 2), example_feeds(whole, 3)):
         return
     operators = {inner.op_type for node in whole.proto.graph.node for inner in (node, *nested_nodes(node))}
     if any(name.startswith("DynamicQuantize") for name in operators):

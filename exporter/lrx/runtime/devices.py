@@ -75,7 +75,7 @@ def choose_device(request: str) -> Device:
     if match[0] == "auto":
         note(f"Running on the CPU: {problem}." if problem else f"Running on {gpu}.")
     elif problem:
-        raise LrxError(f"--device {request}: {problem}. Use --device cpu, or see docs/deploying.md.")
+        raise LrxError(f"--device {request}: {problem}. Use --device cpu, or see docs/gpu.md.")
     return CPU if problem else gpu
 
 
