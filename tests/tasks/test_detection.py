@@ -63,9 +63,7 @@ def detr(request, tmp_path_factory):
         with torch.no_grad():
             outputs = net(**processor(images=image, return_tensors="pt"))
         found += processor.post_process_object_detection(outputs, threshold=0, target_sizes=[image.size[::-1]])
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("lrx.pytorch.loading.hubs.transformers_detectors._TRACED_SIZE", (32, 40))
-        model = lrx.export(folder / "saved", folder / "detr.onnx").output
+    model = lrx.export(folder / "saved", folder / "detr.onnx").output
     return SimpleNamespace(model=model, folder=folder, files=files, found=found)
 
 

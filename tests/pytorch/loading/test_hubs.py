@@ -193,7 +193,7 @@ def test_an_audio_model_gets_a_mask_if_its_feature_extractor_gives_one(masked):
     np.testing.assert_allclose(logits, model(**fed).logits, atol=1e-4)
 
 
-def test_a_detector_keeps_its_pixel_mask():
+def test_a_detector_keeps_the_pixel_mask_of_its_example():
     backbone = transformers.ResNetConfig(embedding_size=4, hidden_sizes=[4], depths=[1], layer_type="basic")
     layers = {"encoder_layers": 1, "decoder_layers": 1, "encoder_ffn_dim": 8, "decoder_ffn_dim": 8}
     config = transformers.DetrConfig(backbone_config=backbone, d_model=16, num_queries=2, init_std=0.5, **layers)
@@ -202,7 +202,7 @@ def test_a_detector_keeps_its_pixel_mask():
     processor.save_pretrained("hub")
     pixels = np.random.default_rng(0).integers(256, size=(32, 20, 3), dtype=np.uint8)
     padded = processor([Image.fromarray(pixels), Image.fromarray(pixels.swapaxes(0, 1))], return_tensors="pt")
-    logits = run(export("hub", normalize="imagenet").output, **padded)[0]
+    logits = run(export("hub", example=dict(padded)).output, **padded)[0]
     np.testing.assert_allclose(logits, model(**padded).logits, atol=1e-4)
 
 

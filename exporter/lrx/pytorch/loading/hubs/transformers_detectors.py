@@ -8,7 +8,7 @@ import torch
 from lrx.core.detectors import QUERY_OUTPUTS
 from lrx.pytorch.loading.torch_model import TorchModel
 
-_TRACED_SIZE = (224, 288)
+_TRACED_SIZE = (224, 288)  # at most; the height and width stay free
 
 
 def as_detector(source: TorchModel) -> TorchModel:
@@ -19,12 +19,14 @@ def as_detector(source: TorchModel) -> TorchModel:
     module: Any = source.module
     module.register_forward_hook(_only_boxes)
     channels, *size = source.input_shape or (3, *_TRACED_SIZE)
-    images = torch.randn(3, channels, *(_TRACED_SIZE if source.preprocessing.bounds else size))
+    if bounds := source.preprocessing.bounds:
+        size = [min(sides) for sides in zip(_TRACED_SIZE, bounds, strict=True)]
+    images = torch.randn(3, channels, *size)
     with torch.no_grad():
         has_no_object_class = module.eval()(images[:1])["logits"].shape[-1] > module.config.num_labels
     return replace(
         source,
-        example={"pixel_values": images} if source.preprocessing.bounds else None,
+        example={"pixel_values": images} if bounds else None,
         processor_inputs=("pixel_values",),
         preprocessing=replace(source.preprocessing, box_scores="softmax" if has_no_object_class else "sigmoid"),
     )
