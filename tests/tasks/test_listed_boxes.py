@@ -81,3 +81,11 @@ def test_sensitivity_does_not_jump_when_other_boxes_are_selected(rcnn):
 def test_int8_keeps_the_boxes(rcnn, no_clock):
     done = lrx.rewrite(rcnn.model, "int8.onnx", calib=rcnn.files[0].parent, precision="int8", device="cpu")
     assert done.held_out.closeness.boxes_kept > 80
+
+
+def test_a_rewrite_without_confident_boxes_is_not_taken_for_exact(rcnn, monkeypatch):
+    monkeypatch.setattr("lrx.metrics.boxes.CONFIDENT", 2)
+    found = lrx.check(rcnn.model, rcnn.files[0], against=rcnn.model)
+    assert (found.agreement, found.max_error, found.outputs) == (None, None, ())
+    with pytest.raises(lrx.QualityError, match="cannot be verified"):
+        lrx.rewrite(rcnn.model, "small.onnx", rank=1, data=rcnn.files[0])

@@ -65,6 +65,10 @@ def compare(
     drops = [drop for each in (meter, *output_meters.values()) if each and (drop := each.drop)]
     loss = max(drops, key=lambda drop: drop.value, default=None)
     errors = tuple(each.error for each in output_meters.values())
+    if eval_model.task is Task.DETECTION:
+        errors = errors if errors and errors[0].max_error is not None else ()
+        if reference and loss is None:
+            note(f"No boxes were compared, because {eval_model.definition.no_drop_reason}.")
     return Comparison(inputs, ours.accuracy, ours.closeness, theirs.accuracy, loss, variance.share, errors)
 
 

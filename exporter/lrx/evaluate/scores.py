@@ -57,6 +57,8 @@ class Tally:
 
     def differ(self, output: Array, reference: Array) -> None:
         """Compare any output with the reference's, number by number."""
+        if not reference.size:  # such as a detector's matched boxes, if there are none
+            return
         error, exact = errors_and_values(output, reference)
         self._errors.add("error", np.square(error))
         self._errors.add("size", np.square(exact))

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from lrx.algebra.placement import algebra_for, decomposing_work
+from lrx.core.tasks import Task
 from lrx.data.batch import Batch
 from lrx.evaluate.eval_model import EvalModel, require_finite
 from lrx.evaluate.scores import Tally
@@ -47,7 +48,8 @@ def score_variants(
         inputs += len(batch)
         for tally, output in zip(tallies, outputs, strict=True):
             tally.compare(require_finite(output, batch.names), outputs[0])
-            tally.differ(output, outputs[0])
+            if eval_model.task is not Task.DETECTION:  # boxes come in another order
+                tally.differ(output, outputs[0])
             if batch.labels is not None:
                 tally.score(output, batch.labels)
     return tallies, inputs

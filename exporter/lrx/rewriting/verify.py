@@ -99,6 +99,11 @@ def require_intact(measurements: Measurements, task: Task | None, *, searched: b
     """Refuse a model whose answers have collapsed. If it was `searched` for, its first output met a stricter limit."""
     found = measurements.on_data or measurements.held_out
     inputs = "inputs of --data" if measurements.on_data else "held-out calibration inputs"
+    if found and task is Task.DETECTION and found.loss is None:
+        raise QualityError(
+            f"The rewritten model cannot be verified: on {found.inputs:,} {inputs}, "
+            f"{definition_of(task).no_drop_reason}, or pass --force. Nothing was written."
+        )
     if found and (damage := _damage(found, task, searched)):
         raise QualityError(
             f"The rewritten model is wrecked: on {found.inputs:,} {inputs}, {damage}. Nothing was written. "

@@ -62,6 +62,8 @@ def coco_rows(path: Path, context: ReadContext) -> Rows:
 
 def _images(content: Any, encoder: LabelEncoder | None, title: str) -> list[_Image]:
     """Some tools write ids as text and others as numbers, so they are compared as text."""
+    if not isinstance(content, dict):
+        raise ValueError("it holds no JSON object")
     annotations = content.get("annotations", []) if encoder else []
     classes = _classes(content, encoder, title) if encoder and annotations else {}
     boxes = defaultdict(list)
