@@ -29,7 +29,7 @@ SEARCH = "--max-drop 1 --optimize speed --precision int8"
 JOBS = {  # the model, the options of `lrx rewrite`, and the kind of file that holds the sentences
     "embedding": ("sentence-transformers/all-MiniLM-L6-v2", "--precision int8", "txt"),
     "sentiment": ("distilbert/distilbert-base-uncased-finetuned-sst-2-english", SEARCH, "csv --text sentence"),
-    "entities": ("dslim/bert-base-NER", "--macs 0.7 --precision int8", "txt"),
+    "entities": ("dslim/bert-base-NER", SEARCH, "txt"),
 }
 SCORES = ("cosine", "neighbours", "top1", "agreement", "entities", "kl", "drop")
 CALIBRATION = 600
