@@ -41,8 +41,6 @@ class Engine:
         self._sampled_part = self._model  # `start` cuts off the layers that run only once
         self._bank = bank
         self._context = context
-        self._device = context.device
-        self._batch_size = context.batch_size
         self._layout = layout_of(free, bank.norms) if free else None
         self._boundary = self._find_boundary()
 
@@ -58,7 +56,7 @@ class Engine:
         """[N, passes, ...]: the output for each input under each of its `draws` [N, passes]."""
         if int8 is None and self._stackable and not self._folding_pays(draws.size / len(_used(draws))):
             return self._one_session.run(state, draws, advance)
-        return self._run_folded(self._template(int8), CPU if int8 else self._device, state, draws, advance)
+        return self._run_folded(self._template(int8), CPU if int8 else self._context.device, state, draws, advance)
 
     def _template(self, int8: Int8Plan | None) -> DrawTemplate:
         if int8 is None:
@@ -75,7 +73,10 @@ class Engine:
         convolutions = {node.output[0] for node in self._model.proto.graph.node if node.op_type == "Conv"}
         folded = [self._layout.shapes[norm.input] for norm in self._bank.norms if norm.input in convolutions]
         saved = rows_per_draw * sum(math.prod(shape[1:]) for shape in folded)
-        return not self._device.accelerated and saved > _BUILD_COST + _BUILD_COST_PER_BYTE * self._sampled_part.nbytes
+        return (
+            not self._context.device.accelerated
+            and saved > _BUILD_COST + _BUILD_COST_PER_BYTE * self._sampled_part.nbytes
+        )
 
     @cached_property
     def _one_session(self) -> OneSession:
@@ -85,7 +86,7 @@ class Engine:
     @cached_property
     def _shared_session(self) -> Session | None:
         computed = [name for name in self._boundary if name not in {spec.name for spec in self._model.inputs}]
-        return Session(extract(self._model, computed), self._device, announce=True) if computed else None
+        return Session(extract(self._model, computed), self._context.device, announce=True) if computed else None
 
     def _find_boundary(self) -> list[str]:
         if self._layout is None:
@@ -107,8 +108,8 @@ class Engine:
         for draw, model in template.models(_used(draws).tolist()):
             session = Session(model, device, spin=True)
             rows, passes = np.nonzero(draws == draw)
-            for start in range(0, len(rows), self._batch_size):
-                part = slice(start, start + self._batch_size)
+            for start in range(0, len(rows), self._context.batch_size):
+                part = slice(start, start + self._context.batch_size)
                 (output,) = session.run_rows({name: values[rows[part]] for name, values in state.items()}).values()
                 outputs = np.empty(draws.shape + output.shape[1:], output.dtype) if outputs is None else outputs
                 outputs[rows[part], passes[part]] = output

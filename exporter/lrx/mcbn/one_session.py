@@ -27,7 +27,6 @@ from lrx.runtime.session import Session
 
 _ROWS = f"{OWN_PREFIX}rows"
 _DRAWS = f"{OWN_PREFIX}draws"
-_RACED_RUNS = 2  # each under another draw, which shows a form that keeps the first draw's weights
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,10 +74,9 @@ class OneSession:
 
     def _race(self, state: Feeds, draws: Array) -> _Form:
         """The fastest form that gives what the stacked one gives."""
-        runs = _by_draw(draws, self._size)
-        rows = runs[np.linspace(0, len(runs) - 1, _RACED_RUNS, dtype=int)]
         few = {name: values[: self._size] for name, values in state.items()}
-        table = np.tile(draws.ravel()[rows[:, 0]], (len(next(iter(few.values()))), 1))
+        # A second draw shows up a form that keeps the first one's weights.
+        table = np.tile([draws.min(), draws.max()], (len(next(iter(few.values()))), 1))
         places = _by_draw(table, self._size)
         feeds = few | {_ROWS: places[0], _DRAWS: places[0, :1]}
         others = (partial(_folded_form, make) for make in self._folded_sessions(feeds))

@@ -9,13 +9,13 @@ import numpy as np
 from lrx.core.tensors import Array
 from lrx.metrics.boxes import CLASS, SCORE
 
-CROWD = SCORE  # a true box has this flag where a detected one has its score
 NO_BOX = -1  # the class of a row that only pads the true boxes of an image
 
 
 def mean_average_precision(detected: Array, true: Array) -> tuple[float, float] | None:
     """In percent: over the IoUs from 0.5 to 0.95, and at 0.5. Both arrays are [images, boxes, columns].
 
+    A true box says whether it is a crowd in the column where a detected one has its score.
     An IoU does not change when an image is stretched, so boxes can stay in fractions of it.
     """
     from pycocotools.cocoeval import COCOeval

@@ -15,7 +15,7 @@ from lrx.core.tensors import Array, Feeds
 from lrx.graph.editor import GraphEditor
 from lrx.graph.epilogue import sole_reader
 from lrx.graph.layers import Layer, Norm, find_layers
-from lrx.passes.stacking import looked_up
+from lrx.passes.stacking import drawn_affine, looked_up
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +58,6 @@ def draw_into_weights(editor: GraphEditor, norms: Sequence[Norm], bank: Feeds, d
 
 def _fold(layer: Layer, norm: Norm, bank: Feeds) -> _Fold:
     assert layer.weight is not None
-    scales, shifts = norm.affine(*(bank[key] for key in norm.keys))
+    scales, shifts = drawn_affine(norm, bank)
     arrays = layer.kernel.reshape(layer.shape[0], -1), scales, scales * layer.bias + shifts
     return _Fold(layer, norm, *(array.astype(layer.weight.dtype, copy=False) for array in arrays))

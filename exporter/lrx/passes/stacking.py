@@ -66,7 +66,7 @@ def stack_draws(
 
 def draw_by_row(editor: GraphEditor, norms: Sequence[Norm], bank: Feeds, draws: gs.Tensor, layout: Layout) -> None:
     """Rewire a graph to run each row of its batch under its own one of the `draws` [N]."""
-    tables = [x.astype(layout.dtypes[norm.input]) for norm in norms for x in _affine(norm, bank)]
+    tables = [x.astype(layout.dtypes[norm.input]) for norm in norms for x in drawn_affine(norm, bank)]
     rows = looked_up(editor, tables, draws)
     for norm, *affine in zip(norms, rows[::2], rows[1::2], strict=True):
         output = editor.tensor(norm.output)
@@ -89,7 +89,8 @@ def looked_up(editor: GraphEditor, tables: Sequence[Array], draws: gs.Tensor) ->
     return [found[index] for index in range(len(tables))]
 
 
-def _affine(norm: Norm, bank: Feeds) -> tuple[Array, Array]:
+def drawn_affine(norm: Norm, bank: Feeds) -> tuple[Array, Array]:
+    """The scale and the shift [draws, channels] that the norm applies under each draw."""
     return norm.affine(*(bank[key] for key in norm.keys))
 
 

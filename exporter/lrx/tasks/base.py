@@ -25,7 +25,7 @@ class TaskDefinition:
     takes_labels = True
     drop_needs_labels = False
     drops_in_any_output = False  # whether the drop is that of the worst output that the task fits
-    no_drop_reason = "the source model makes no error on the data, so its RMSE cannot rise by a share"
+    no_drop_reason = "the task has no measure of a drop on this data. Leave the option out"
 
     # Recognising the output
 

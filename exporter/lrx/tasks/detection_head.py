@@ -3,10 +3,10 @@
 import numpy as np
 import onnx_graphsurgeon as gs
 
-from lrx.core.detectors import QUERY_OUTPUTS, box_outputs
+from lrx.core.detectors import LISTED_OUTPUTS, QUERY_OUTPUTS, box_outputs
 from lrx.core.errors import LrxError
 from lrx.graph.editor import GraphEditor
-from lrx.metrics.boxes import CLASS
+from lrx.metrics.boxes import CLASS, SCORE
 
 BOXES = 300  # for each image; no detector of torchvision or transformers keeps more by default
 ORIGIN = CLASS + 1  # the column that holds a box's place in the model's own outputs
@@ -52,7 +52,7 @@ def _from_list(editor: GraphEditor) -> tuple[gs.Variable, ...]:
     sides = editor.op(
         "Gather", editor.op("Shape", editor.tensor(image.name)), [3, 2] * 2 if channels_first else [2, 1] * 2
     )
-    boxes, classes, scores = (editor.cast(editor.tensor(name), np.float32) for name in ("boxes", "labels", "scores"))
+    boxes, classes, scores = (editor.cast(editor.tensor(name), np.float32) for name in LISTED_OUTPUTS)
     corners = editor.along("Unsqueeze", editor.op("Div", boxes, editor.cast(sides, np.float32)), [0])
     return corners, *(editor.along("Unsqueeze", each, [0, 2]) for each in (scores, classes))
 
@@ -60,7 +60,7 @@ def _from_list(editor: GraphEditor) -> tuple[gs.Variable, ...]:
 def _best(editor: GraphEditor, candidates: gs.Tensor) -> gs.Variable:
     padded = editor.op("Pad", candidates, [0, 0, 0, 0, 0, BOXES, 0, 0])
     rows = editor.op("Reshape", padded, [0, -1, ORIGIN + 1])
-    scores = editor.op("Gather", rows, np.array(CLASS - 1), axis=2)
+    scores = editor.op("Gather", rows, np.array(SCORE), axis=2)
     scores = editor.op("Where", editor.op("IsNaN", scores), np.array(2, np.float32), scores)  # so that it is reported
     _, places = editor.op_outputs(2, "TopK", scores, [BOXES], axis=1)
     return editor.op("GatherND", rows, editor.along("Unsqueeze", places, [2]), batch_dims=1)

@@ -43,6 +43,7 @@ _ROUNDING = 1e-6
 
 class Regression(PredictionTask):
     drop_needs_labels = True
+    no_drop_reason = "the source model makes no error on the data, so its RMSE cannot rise by a share"
     prediction = "mean"
     uncertainties = ("model_std",)
     spread = "model_std"
